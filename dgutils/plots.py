@@ -1,0 +1,102 @@
+"""The look that the notebooks share, and the figures that more than one of them draws."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from cycler import cycler
+from matplotlib.axes import Axes
+
+__all__ = ["GREY", "PALETTE", "bars", "colours", "image_rows", "method_colour", "plain"]
+
+# Okabe and Ito's colour-blind-safe set, then three of Paul Tol's.
+PALETTE = (
+    "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9",
+    "#D55E00", "#332288", "#999933", "#882255", "#000000",
+)  # fmt: skip
+GREY = "#767676"
+WIDTH = 7.5  # inches: the report's column
+
+_METHOD_COLOURS = {
+    "erm": GREY,
+    "erm+aug": "#56B4E9",
+    "erm+cl": "#999933",
+    "dascl": "#D55E00",
+    "ddmn": "#332288",
+    "gnndm": "#882255",
+}
+
+
+def use_style() -> None:
+    style: dict[Any, Any] = {
+        "figure.figsize": (WIDTH, 3.2),
+        "figure.dpi": 110,
+        "figure.constrained_layout.use": True,
+        "font.size": 10,
+        "axes.titlesize": 10.5,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.prop_cycle": cycler(color=PALETTE),
+        "legend.frameon": False,
+        "legend.fontsize": 9,
+    }
+    plt.rcParams.update(style)
+
+
+def plain(text: object) -> str:
+    """A user's name for something, safe to draw: matplotlib reads $x$ as maths."""
+    # A legend also drops any label that starts with an underscore.
+    return ("\u200b" if str(text).startswith("_") else "") + str(text).replace("$", r"\$")
+
+
+def method_colour(method: str) -> str:
+    return _METHOD_COLOURS.get(method, "#000000")
+
+
+def colours(names: Sequence[str]) -> dict[str, str]:
+    """One colour for each domain or class. Pass all the names, so that each keeps its own."""
+    return {name: PALETTE[index % len(PALETTE)] for index, name in enumerate(names)}
+
+
+def image_rows(
+    rows: Sequence[Sequence[Any]],
+    row_labels: Sequence[str] = (),
+    column_labels: Sequence[str] = (),
+    captions: Sequence[Sequence[str]] = (),
+) -> None:
+    """Draw a grid of images: height × width × 3 arrays, 3 × height × width tensors, or None."""
+    columns = max(len(row) for row in rows)
+    side = min(1.2, (WIDTH - 0.9) / columns)
+    size = (side * columns + 0.9, (side + 0.2 * bool(captions)) * len(rows) + 0.3)
+    _, axes = plt.subplots(len(rows), columns, figsize=size, squeeze=False)
+    for ax in axes.flat:
+        ax.set(xticks=[], yticks=[], frame_on=False)
+    for row, row_axes in zip(rows, axes, strict=True):
+        for image, ax in zip(row, row_axes, strict=False):
+            if image is not None:
+                is_array = isinstance(image, np.ndarray)
+                ax.imshow(image if is_array else image.cpu().permute(1, 2, 0).clamp(0, 1))
+    for label, ax in zip(row_labels, axes[:, 0], strict=False):
+        ax.set_ylabel(plain(label), rotation=0, ha="right", va="center")
+    for label, ax in zip(column_labels, axes[0], strict=False):
+        ax.set_title(plain(label), fontsize=9)
+    for texts, row_axes in zip(captions, axes, strict=False):
+        for text, ax in zip(texts, row_axes, strict=False):
+            ax.set_xlabel(plain(text), fontsize=8, labelpad=2)
+    plt.show()
+
+
+def bars(frame: pd.DataFrame, label: str, ax: Axes | None = None, decimals: int = 0) -> Axes:
+    """Grouped bars from zero: a group for each column, a bar in its colour for each method."""
+    ax = ax or plt.subplots()[1]
+    width = 0.82 / len(frame)
+    for index, (method, values) in enumerate(frame.iterrows()):
+        places = np.arange(len(values)) + (index - (len(frame) - 1) / 2) * width
+        drawn = ax.bar(places, values, width, color=method_colour(str(method)), label=plain(method))
+        ax.bar_label(drawn, fmt=f"%.{decimals}f", fontsize=8)
+    ax.set_xticks(range(frame.shape[1]), [plain(name) for name in frame.columns])
+    ax.set_ylabel(label)
+    ax.legend(ncols=len(frame), loc="lower center", bbox_to_anchor=(0.5, 1.02))
+    return ax
