@@ -1,0 +1,3 @@
+from dgutils.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,92 @@
+"""Arranges a batch's runs as tables: a row for each method, a column for each target."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from statistics import fmean, stdev
+
+from dgutils.plan import Plan
+from dgutils.results import Row
+
+__all__: list[str] = []
+
+METRICS = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auc": "AUC"}
+OTHER_STORY = 5.0  # points between accuracy and balanced accuracy that earn the latter a table
+
+
+@dataclass(frozen=True)
+class Line:
+    method: str
+    variant: str
+    seeds: list[int]
+    cells: list[list[float]]  # for each target, the score of each seed
+    averages: list[float]  # for each seed, over the targets; empty if a run is missing
+    missing: list[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    data: str
+    backbone: str
+    profile: str
+    targets: list[str]
+    tables: dict[str, list[Line]]  # by the metric's name, accuracy first
+
+
+def comparisons(rows: Sequence[Row], owed: Sequence[Plan]) -> list[Comparison]:
+    """Runs that can be compared, grouped. `owed` is what the unfinished pages should have run."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["data"], row["backbone"], row["profile"]].append(row)
+    found = []
+    for (data, backbone, profile), runs in groups.items():
+        plans = [
+            plan
+            for plan in owed
+            if (plan.backbone, plan.profile) == (backbone, profile)
+            and data.casefold()
+            in (Path(plan.data.casefold()).name, Path(plan.data.casefold()).stem)
+        ]
+        targets = [run["target"] for run in runs] + [t for plan in plans for t in plan.targets]
+        targets = list(dict.fromkeys(targets))
+        tables = {METRICS[name]: _lines(runs, plans, targets, name) for name in _metrics(runs)}
+        found.append(Comparison(data, backbone, profile, targets, tables))
+    return found
+
+
+def summary(scores: Sequence[float]) -> tuple[str, str]:
+    """The mean, and the standard deviation if there is one."""
+    mean = f"{fmean(scores):.1f}" if scores else "–"
+    return mean, f"{stdev(scores):.1f}" if len(scores) > 1 else ""
+
+
+def _metrics(runs: list[Row]) -> list[str]:
+    gaps = [abs(run["accuracy"] - (run["balanced_accuracy"] or 0)) for run in runs]
+    if max(gaps) < OTHER_STORY:
+        return ["accuracy"]
+    return [name for name in METRICS if any(run[name] is not None for run in runs)]
+
+
+def _lines(runs: list[Row], owed: list[Plan], targets: list[str], metric: str) -> list[Line]:
+    scores: dict[tuple[str, str], dict[tuple[str, int], float]] = defaultdict(dict)
+    for run in runs:
+        if run[metric] is not None:
+            scores[run["method"], run["variant"]][run["target"], run["seed"]] = run[metric]
+    for method in (method for plan in owed for method in plan.methods):
+        if all(method != known for known, _ in scores):
+            scores[method, ""] = {}
+    methods = [method for method, _ in scores]
+    lines = []
+    for method, variant in sorted(scores, key=lambda key: (methods.index(key[0]), key[1])):
+        have = scores[method, variant]
+        due = {seed for plan in owed if method in plan.methods for seed in plan.seeds}
+        seeds = sorted(due | {seed for _, seed in have})
+        cells = [[have[t, seed] for seed in seeds if (t, seed) in have] for t in targets]
+        missing = [
+            f"{t} (seed {seed})" for t, seed in product(targets, seeds) if (t, seed) not in have
+        ]
+        averages = [] if missing else [fmean(by_seed) for by_seed in zip(*cells, strict=True)]
+        lines.append(Line(method, variant, seeds, cells, averages, missing))
+    return lines

@@ -1,0 +1,120 @@
+"""Parameters as people write them: in YAML, after --set, and in a notebook's cell."""
+
+import ast
+import re
+from collections.abc import Collection, Sequence
+from contextlib import chdir, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from nbformat import NotebookNode
+
+from dgutils.errors import UserError, unknown
+from dgutils.plan import PARAMETERS, _mapping
+from dgutils.settings import Settings, checked_weights
+
+__all__: list[str] = []
+
+Values = dict[str, Any]
+
+# YAML would read a domain called 007 as 7, and one called no as false.
+NAME_KEYS = ("data", "weights", "targets", "seeds", "methods", "own_methods", "notebook", "title")
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML in which names and dates stay text, 1e-3 is a number, and no key comes twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key, value in node.value:
+            if keys.count(key.value) > 1:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} comes twice", key.start_mark)
+            if key.value in NAME_KEYS:
+                for item in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if isinstance(item, yaml.ScalarNode):
+                        item.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
+)
+
+
+def read_yaml(text: str | bytes, origin: object) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark and isinstance(text, bytes) else ""
+        raise UserError(f"Cannot read {origin}{line}: {problem}.") from None
+
+
+def read_assignments(assignments: Sequence[str], data: str | None) -> Values:
+    """The command line's --set and --data. The last value of a key wins."""
+    values: Values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key.isidentifier() and equals and text):
+            raise UserError(f"--set takes KEY=VALUE, such as profile=smoke, not '{assignment}'.")
+        if key in ("data", "weights") and text[0] not in "'\"[":
+            values[key] = text  # a path may hold YAML's # or :
+        else:
+            indented = text.replace("\n", "\n ")
+            values = merged(values, read_yaml(f"{key}:\n {indented}", f"--set {assignment}"))
+    if data is not None and values.setdefault("data", data) != data:
+        raise UserError("--data and --set data name different sources. Give only one.")
+    return values
+
+
+def merged(*layers: Values) -> Values:
+    """Later layers win, setting by setting. What was inside `settings` comes to the top."""
+    values: Values = {}
+    for layer in layers:
+        settings = _mapping(layer.get("settings"))
+        check_keys(settings, Settings.model_fields, "setting")
+        flat = settings | {key: value for key, value in layer.items() if key != "settings"}
+        if flat.keys() & {"epochs", "steps"}:  # two ways to say one thing
+            values = {key: values[key] for key in values if key not in ("epochs", "steps")}
+        values |= flat
+    return values
+
+
+def anchored(values: Values, folder: Path) -> Values:
+    """The values, with paths that were written relative to `folder` made absolute."""
+    from dgutils.data import resolve
+
+    values = merged(values)
+    with chdir(folder):
+        for key, absolute in (("data", resolve), ("weights", checked_weights)):
+            if isinstance(values.get(key), list):  # a grid's values
+                values[key] = [str(absolute(str(path))) for path in values[key]]
+            elif key in values:
+                values[key] = str(absolute(str(values[key])))
+    return values
+
+
+def check_keys(values: Values, known: Collection[str], kind: str = "key") -> None:
+    for key in values:
+        if key not in known:
+            raise unknown(kind, key, known)
+
+
+def is_setting(key: str) -> bool:
+    return key in Settings.model_fields and key not in PARAMETERS
+
+
+def declared(notebook: NotebookNode) -> Values:
+    """What the cell tagged `parameters` assigns. A computed default is given as `...`."""
+    cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
+    values: Values = {}
+    for node in ast.parse(cells[0].source if cells else "").body:
+        match node:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                values[name] = ...
+                with suppress(ValueError):
+                    values[name] = ast.literal_eval(value or "...")
+    return values

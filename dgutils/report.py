@@ -1,0 +1,111 @@
+"""Writes a batch's folder: a page for each notebook, index.html and results.csv."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from nbformat import NotebookNode
+
+from dgutils import __version__
+from dgutils.batch import Batch, Job
+from dgutils.comparisons import comparisons, summary
+from dgutils.errors import UserError
+from dgutils.page import Page, title_of
+from dgutils.parameters import declared
+from dgutils.results import Row, write_csv
+
+__all__: list[str] = []
+
+SIGNATURE = b'<meta name="generator" content="dgutils'
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Job
+    notebook: NotebookNode  # executed, as far as it got
+    error: str  # empty if it ran to its end
+    seconds: float
+
+
+def claim(out: Path, batch: Batch) -> None:
+    """Make sure that the report can be written, and over nothing but an earlier report."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        reason = "it is a file" if out.is_file() else error.strerror
+        raise UserError(f"Cannot write the report to {out}: {reason}.") from None
+    for name in ("index.html", "results.csv", *(job.page for job in batch.jobs)):
+        proof = out / ("index.html" if name == "results.csv" else name)
+        if (out / name).exists() and not (proof.is_file() and SIGNATURE in proof.read_bytes()):
+            raise UserError(f"{out / name} is not part of a report. Move it, or change --out.")
+
+
+def write_page(out: Path, batch: Batch, outcome: Outcome, linked: Sequence[Job]) -> None:
+    job = outcome.job
+    page = Page(job.path.parent, {other.path.stem: other.page for other in reversed(linked)})
+    for cell in outcome.notebook.cells:
+        page.add(cell)
+        if outcome.error and cell.metadata.papermill.exception:
+            break
+    position = [other.page for other in linked].index(job.page)
+    following = linked[position + 1 : position + 2]
+    html = _TEMPLATES["page"].render(batch=batch, outcome=outcome, page=page, following=following)
+    (out / job.page).write_text(html, encoding="utf-8")
+
+
+def write_index(out: Path, batch: Batch, done: Sequence[Outcome], rows: Sequence[Row]) -> None:
+    waiting = batch.jobs[len(done) :]
+    failed = [outcome for outcome in done if outcome.error]
+    unfinished = [outcome.job for outcome in failed] + waiting
+    owed = [job.plan for job in unfinished if "methods" in declared(job.notebook)]
+    html = _TEMPLATES["index"].render(
+        batch=batch,
+        done=done,
+        failed=failed,
+        waiting=waiting,
+        comparisons=comparisons(rows, owed),
+        counts=run_counts(rows),
+    )
+    (out / "index.html").write_text(html, encoding="utf-8")
+    if rows or (out / "results.csv").exists():
+        write_csv(rows, out / "results.csv")
+
+
+def run_counts(rows: Sequence[Row]) -> str:
+    trained = sum(row["trained"] for row in rows)
+    return f"Runs: {trained} trained, {len(rows) - trained} from the store."
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def _facts(job: Job) -> dict[str, str]:
+    """The data, backbone and profile, if the notebook takes them. A path would mean nothing
+    to the reader of a report, so only its last part is given."""
+    facts = {key: getattr(job.plan, key) for key in ("data", "backbone", "profile")}
+    return {key: Path(value).name for key, value in facts.items() if key in declared(job.notebook)}
+
+
+_JINJA = Environment(
+    loader=PackageLoader("dgutils"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_JINJA.globals |= {"version": __version__, "today": date.today, "summary": summary}
+_JINJA.filters |= {
+    "duration": duration,
+    "facts": _facts,
+    "heading": lambda job: title_of(job.notebook) or job.path.stem,
+}
+_TEMPLATES = {Path(name).stem: _JINJA.get_template(name) for name in _JINJA.list_templates()}
