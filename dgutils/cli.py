@@ -16,6 +16,8 @@ __all__: list[str] = []
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status 0: done. 1: a notebook failed. 2: refused. 130: interrupted."""
     options = _parser().parse_args(arguments)
+    # jsonschema loads this optional parser whenever it can. It takes seconds, and is not used.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     # A scheduler's or a shell's `kill` stops the kernel and keeps the report, as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

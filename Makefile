@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+STAMP := .venv/installed
+
+.PHONY: report test lab lint venv
+
+report: venv
+	$(BIN)/dgutils run tour $(ARGS)
+
+test: venv
+	$(BIN)/python -m pytest $(ARGS)
+
+# The variable puts .venv's kernel ahead of any other that is called python3.
+lab: venv
+	JUPYTER_PREFER_ENV_PATH=1 $(BIN)/python -m jupyterlab notebooks $(ARGS)
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The stamp says what was installed, and where. It is written last, so that an install
+# that was interrupted starts again.
+venv:
+	@(pwd -P; cat pyproject.toml) | cmp -s - $(STAMP) && test -x $(BIN)/python || { \
+	  $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	    echo "dgutils needs Python 3.11 or later, which $(PYTHON) is not." \
+	      "Name another, as in: make report PYTHON=python3.12" >&2; exit 1; }; \
+	  echo "Installing into .venv. PyTorch is large, so the first time takes some minutes."; \
+	  rm -f $(STAMP) && \
+	  $(PYTHON) -m venv .venv && \
+	  $(BIN)/python -m pip install --disable-pip-version-check --editable '.[lab,dev]' && \
+	  (pwd -P; cat pyproject.toml) > $(STAMP); }
