@@ -67,8 +67,8 @@ def bayes_risk(table: Table) -> float:
 
 def disagreements(hypotheses: Labels) -> Labels:
     """HΔH: for each pair of classifiers, the set of points on which they differ."""
-    pairs = hypotheses[:, None] != hypotheses[None]
-    return np.unique(pairs.reshape(-1, hypotheses.shape[1]), axis=0).astype(int)
+    first, second = np.triu_indices(len(hypotheses))
+    return (hypotheses[first] != hypotheses[second]).astype(int)
 
 
 def divergence(sets: Labels, first: Table, second: Table) -> float:
