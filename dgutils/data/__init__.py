@@ -1,16 +1,21 @@
 """Labelled images from several domains: by name, from a folder or from a manifest."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
 
-from dgutils.data import cache, digits
-from dgutils.data.folders import read_folder
-from dgutils.data.rows import Row, number
-from dgutils.errors import unknown
+from dgutils.data import cache, digits, folders, manifests, parquet
+from dgutils.data.rows import MAX_CLASSES, Row, check_count, number, some
+from dgutils.errors import UserError
 
 __all__ = ["Domains", "domain_names", "load_domains", "resolve"]
+
+KNOWN = {"digits": digits.DOMAINS, "pacs": parquet.PACS_DOMAINS}
+MAX_SIZE = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,35 +35,27 @@ class Domains:
     skipped: list[str] = field(default_factory=list, repr=False)  # unreadable files
 
 
-def resolve(source: str | Path) -> str:
-    if source == "digits":
-        return "digits"
-    if not Path(source).expanduser().exists():
-        raise unknown("data set", source, ["digits"])
-    return str(Path(source).expanduser().resolve())
-
-
-def domain_names(source: str | Path) -> list[str]:
-    source = resolve(source)
-    return (
-        list(digits.DOMAINS) if source == "digits" else number(r.domain for r in _rows(source))[0]
-    )
-
-
-def _rows(source: str) -> list[Row]:
-    return sorted(digits.read_digits() if source == "digits" else read_folder(Path(source)))
-
-
 def load_domains(
     source: str | Path = "digits", size: int | None = None, *, skip_unreadable: bool = False
 ) -> Domains:
+    """Read `digits`, `pacs`, a folder laid out as domain/class/image, or a manifest.
+
+    Images are squashed to `size` pixels square (by default 32 for digits, otherwise 224), decoded
+    once, and mapped from the cache. Unreadable files are refused unless `skip_unreadable` is set.
+    """
     source = resolve(source)
+    if size is None:
+        size = digits.SIZE if source == "digits" else 224
+    if type(size) is bool or not isinstance(size, int | np.integer) or not 0 < size <= MAX_SIZE:
+        raise UserError(f"The image size must be a whole number up to {MAX_SIZE}, not {size!r}.")
     rows = _rows(source)
-    digests = cache.content_digests(rows)
-    images, _ = cache.decoded(rows, digests, size or (32 if source == "digits" else 224), False)
-    classes, labels = number(row.label for row in rows)
-    names, domains = number(row.domain for row in rows)
-    name = Path(source).name
+    rows, digests = _once_each(rows, cache.content_digests([row.content for row in rows]))
+    images, kept = cache.decoded(rows, digests, int(size), skip_unreadable)
+    skipped = [rows[index].path for index in sorted(set(range(len(rows))) - set(kept))]
+    rows, digests = [rows[index] for index in kept], [digests[index] for index in kept]
+    (names, domains), (classes, labels) = _numbered(source, rows)
+    groups = number(row.group for row in rows)[1] if rows[0].group else None
+    name = Path(source).stem if Path(source).is_file() else Path(source).name
     return Domains(
         name="pacs" if name.lower() == "pacs" else name,
         images=images,
@@ -67,6 +64,97 @@ def load_domains(
         class_names=classes,
         domain_names=names,
         paths=[row.path for row in rows],
-        fingerprint=cache.digest([digests, classes, labels, names, domains, None]),
+        fingerprint=cache.digest([digests, classes, labels, names, domains, groups]),
+        groups=None if groups is None else np.array(groups, np.int64),
         generated=list(digits.GENERATED) if source == "digits" else [],
+        skipped=skipped,
     )
+
+
+def resolve(source: str | Path) -> str:
+    """A known name or an absolute path. Write `./pacs` for a folder with a known name."""
+    if isinstance(source, str) and source in KNOWN:
+        return source
+    text = str(source)
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises on an unknown user)
+    if text and os.path.exists(path):  # noqa: PTH110 (and on a name that is too long)
+        # A link keeps its own name and folder, which a manifest's paths are relative to.
+        return str(path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name)
+    if text.strip().lower() in KNOWN:
+        return text.strip().lower()
+    choices = {name: name for name in KNOWN}
+    with suppress(OSError, ValueError):
+        choices |= {other.name.lower(): str(other) for other in path.parent.iterdir()}
+    nearest = get_close_matches(path.name.lower(), choices, n=1)
+    hint = f" Did you mean '{choices[nearest[0]]}'?" if nearest else ""
+    raise UserError(
+        f"Cannot find the data '{text}'.{hint} Give digits, pacs, a folder or a manifest."
+    )
+
+
+def domain_names(source: str | Path) -> list[str]:
+    """The domains, found without decoding or downloading anything."""
+    source = resolve(source)
+    if source in KNOWN:
+        return list(KNOWN[source])
+    return number(row.domain for row in _rows(source, unpack=False))[0]
+
+
+def _rows(source: str, unpack: bool = True) -> list[Row]:
+    """Ordered by domain, class and path, so that every form of a data set gives the same arrays."""
+    try:
+        rows = _read(source, unpack)
+    except OSError as error:
+        raise UserError(
+            f"Cannot read {error.filename or source}: {error.strerror or error}."
+        ) from error
+    check_count(len(rows), Path(source))
+    (_, domains), (_, labels) = _numbered(source, rows)
+    order = sorted(range(len(rows)), key=lambda i: (domains[i], labels[i], rows[i].path))
+    # A row that is listed twice counts once.
+    once = {(domains[i], labels[i], rows[i].group, rows[i].path, rows[i].content): i for i in order}
+    return [rows[i] for i in once.values()]
+
+
+def _read(source: str, unpack: bool) -> list[Row]:
+    path = Path(source)
+    if source in KNOWN:
+        return digits.read_digits() if source == "digits" else parquet.read_pacs()
+    if path.is_dir() and (rows := folders.read_folder(path)):
+        return rows
+    files = list(folders.walk(path)) if path.is_dir() else [path]
+    if shards := [file for file in files if file.suffix.lower() in (".parquet", ".pq")]:
+        return [row for shard in shards for row in parquet.read_parquet(shard, unpack)]
+    if path.is_dir():
+        return manifests.read_split_lists(list(filter(manifests.is_split_list, files)))
+    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
+        raise UserError(f"{path} is an archive. Unpack it, and give the path of what is inside.")
+    return manifests.read_manifest(path)
+
+
+def _numbered(source: str, rows: list[Row]) -> list[tuple[list[str], list[int]]]:
+    """The names and indices of the domains, then of the classes. There must be two of each."""
+    if not rows:
+        raise UserError(
+            f"Found no images in {source}. Give a folder laid out as domain/class/image, "
+            "or a manifest that lists them."
+        )
+    found = [number(row.domain for row in rows), number(row.label for row in rows)]
+    domains, classes = (names for names, _ in found)
+    if len(domains) < 2 or not 2 <= len(classes) <= MAX_CLASSES:
+        raise UserError(
+            f"{source} needs at least two domains, and from two to {MAX_CLASSES:,} classes. "
+            f"Domains found: {some(domains)}. Classes found: {some(classes)}."
+        )
+    return found
+
+
+def _once_each(rows: list[Row], digests: list[str]) -> tuple[list[Row], list[str]]:
+    """Drop copies that another split folder holds. Other duplicates are the user's to judge."""
+    splits: dict[tuple[str, str, str], str] = {}
+    kept = [
+        (row, digest)
+        for row, digest in zip(rows, digests, strict=True)
+        if splits.setdefault((row.domain, row.label, digest or row.path), row.split) == row.split
+    ]
+    return [row for row, _ in kept], [digest for _, digest in kept]

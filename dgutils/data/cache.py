@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+import os
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +21,7 @@ from dgutils.home import atomic_folder, home
 __all__: list[str] = []
 
 VERSION = 1  # raise it when the layout or any decoded pixel changes
+SETTLED_NS = 3 * 10**9
 T = TypeVar("T")
 
 
@@ -29,17 +33,17 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
-def content_digests(rows: Sequence[Row]) -> list[str]:
-    """A hash of each row's bytes; empty where the file cannot be opened."""
+def content_digests(contents: Sequence[Path | bytes]) -> list[str]:
+    """A hash of each file; empty where it cannot be opened."""
     from tqdm import tqdm
 
-    stamps = [_stamp(row.content) for row in rows]
+    stamps = [_stamp(content) for content in contents]
     memo = place("digests", digest(stamps)) / "digests.json"
-    if memo.is_file():
+    with suppress(OSError, ValueError):
         return json.loads(memo.read_text())
     # A file written just now could change again without its clock moving.
-    settled = all(stamp and stamp[-1] < time.time_ns() - 3e9 for stamp in stamps)
-    digests = [_hash(row.content) for row in tqdm(rows, "Reading", unit=" files", delay=3)]
+    settled = all(stamp and stamp[-1] < time.time_ns() - SETTLED_NS for stamp in stamps)
+    digests = [_hash(item) for item in tqdm(contents, "Reading", unit=" files", delay=3)]
     if settled and all(digests):
         with atomic_folder(memo.parent) as draft:
             (draft / memo.name).write_text(json.dumps(digests))
@@ -51,60 +55,77 @@ def decoded(
 ) -> tuple[np.ndarray, list[int]]:
     """The readable images, mapped from the cache, and the rows that they belong to."""
 
-    def attempt(row: Row) -> bytes | str:
+    def attempt(index: int) -> bytes | str:
+        """The pixels, or why there are none."""
         try:
-            return decode(row.content, size).tobytes()
+            pixels = decode(rows[index].content, size).tobytes()
         except UserError as error:
             return str(error)
+        return pixels if _hash(rows[index].content) == digests[index] else "changed while read"
+
+    def refuse(causes: dict[int, str]) -> None:
+        if causes and (not skip_unreadable or len(causes) == len(rows)):
+            lines = (f"  {rows[i].origin}{rows[i].path}: {cause}" for i, cause in causes.items())
+            raise UserError(
+                f"{len(causes):,} of {len(rows):,} images cannot be read. Mend or remove them, or "
+                "leave them out with skip_unreadable=True.\n" + some(lines, 1000, "\n")
+            )
 
     folder = place("images", f"{size}-{digest(digests)}")
-    if not folder.is_dir():
-        with atomic_folder(folder) as draft, (draft / "pixels.u8").open("wb") as file:
-            faults = []
-            for index, result in enumerate(_in_threads(attempt, rows)):
+    pixels, unreadable = folder / "pixels.u8", folder / "unreadable.json"
+    found = folder.exists()
+    try:
+        # Tried again, since a missing codec may have been installed.
+        retried = {index: attempt(index) for index in json.loads(unreadable.read_text())}
+        causes = {index: cause for index, cause in retried.items() if isinstance(cause, str)}
+        whole = pixels.stat().st_size == (len(rows) - len(causes)) * size * size * 3
+    except (OSError, ValueError):
+        whole = False
+    if not whole:
+        if found:
+            shutil.rmtree(folder, ignore_errors=True)
+        causes = {}
+        with atomic_folder(folder) as draft, (draft / pixels.name).open("wb") as file:
+            for index, result in enumerate(_in_threads(attempt, len(rows))):
                 if isinstance(result, str):
-                    faults.append((index, result))
+                    causes[index] = result
                 else:
                     file.write(result)
-            (draft / "unreadable.json").write_text(json.dumps(faults))
-    causes = dict(json.loads((folder / "unreadable.json").read_text()))
+            refuse(causes)
+            (draft / unreadable.name).write_text(json.dumps(list(causes)))
+    refuse(causes)
     kept = [index for index in range(len(rows)) if index not in causes]
-    if not kept or (causes and not skip_unreadable):
-        lines = some((f"{rows[index].path}: {cause}" for index, cause in causes.items()), 200, "\n")
-        raise UserError(f"{len(causes):,} of {len(rows):,} images cannot be read.\n{lines}")
-    return np.memmap(folder / "pixels.u8", np.uint8, "r", shape=(len(kept), size, size, 3)), kept
+    return np.memmap(pixels, np.uint8, "r", shape=(len(kept), size, size, 3)), kept
 
 
 def _stamp(content: Path | bytes) -> tuple[str, int, int, int, int] | None:
-    """Changes whenever the file does: no program can set ctime back."""
-    try:
-        if isinstance(content, Path):
+    """Changes whenever the file does: on POSIX a program cannot set ctime back."""
+    with suppress(OSError):
+        if isinstance(content, Path) and os.name == "posix":
             stat = content.stat()
             return str(content), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-    except OSError:
-        pass
     return None
 
 
 def _hash(content: Path | bytes) -> str:
     if isinstance(content, bytes):
         return hashlib.sha256(content).hexdigest()
-    try:
-        with content.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return ""
+    with suppress(OSError):
+        if content.is_file():
+            with content.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return ""
 
 
-def _in_threads(function: Callable[[Row], T], rows: Sequence[Row]) -> Iterator[T]:
+def _in_threads(function: Callable[[int], T], count: int) -> Iterator[T]:
     """Results in order, a few at a time, so that memory is bounded and Ctrl-C is prompt."""
     from tqdm import tqdm
 
     with (
         ThreadPoolExecutor(2) as pool,
-        tqdm(desc="Decoding", total=len(rows), unit=" images", delay=3, mininterval=1) as bar,
+        tqdm(desc="Decoding", total=count, unit=" images", delay=3, mininterval=1) as bar,
     ):
-        for start in range(0, len(rows), 64):
-            for result in pool.map(function, rows[start : start + 64]):
+        for start in range(0, count, 64):
+            for result in pool.map(function, range(count)[start : start + 64]):
                 bar.update()
                 yield result

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from dgutils.errors import UserError
+
 __all__: list[str] = []
 
-MAX_ROWS = 2_000_000
+MAX_ROWS = 1_000_000
 MAX_CLASSES = 10_000
 
 
@@ -17,21 +19,33 @@ class Row(NamedTuple):
     path: str  # as shown to the user
     content: Path | bytes
     group: str = ""
+    split: str = ""  # the train, test or full folder that it lay in
+    origin: str = ""  # the manifest's line
+
+
+def check_count(count: int, source: Path) -> None:
+    if count > MAX_ROWS:
+        raise UserError(f"{source} holds more than {MAX_ROWS:,} images, which is the limit.")
 
 
 def fold(name: str) -> str:
     """What is left of a name without its case, padding and way of writing accents."""
-    return unicodedata.normalize("NFC", name.strip().casefold())
+    return _tidy(name.casefold())
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def number(values: Iterable[str]) -> tuple[list[str], list[int]]:
     """The distinct names in order, and each value's index among them."""
     values = list(values)
-    # Of several spellings the last in order is shown: `dog` before `Dog`.
-    spellings = {fold(v): unicodedata.normalize("NFC", v.strip()) for v in sorted(set(values))}
+    # Of several spellings the last in order is shown: `dog`, not `Dog`.
+    folded = {value: fold(value) for value in sorted(set(values), key=_tidy)}
+    spellings = {key: _tidy(value) for value, key in folded.items()}
     keys = sorted(spellings, key=lambda key: (key.zfill(40) if key.isdecimal() else key, key))
     index = {key: position for position, key in enumerate(keys)}
-    return [spellings[key] for key in keys], [index[fold(value)] for value in values]
+    return [spellings[key] for key in keys], [index[folded[value]] for value in values]
 
 
 def some(items: Iterable[str], limit: int = 20, separator: str = ", ") -> str:

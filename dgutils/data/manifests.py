@@ -1,0 +1,155 @@
+"""Text files that list images: tables with a header, and split lists of `path number`."""
+
+import csv
+import io
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from dgutils.data.folders import essential
+from dgutils.data.images import SUFFIXES
+from dgutils.data.rows import Row, check_count, fold, some
+from dgutils.errors import UserError
+
+__all__: list[str] = []
+
+COLUMNS = ("path", "label", "domain", "group")  # the last is optional
+MAX_BYTES = 500_000_000
+LIST_LINE = re.compile(r"\s*(.+?)\s+(\d+)\s*")
+
+
+def locate(folder: Path, name: str) -> Path:
+    """The file that a manifest means, whichever system wrote its slashes and accents."""
+    name = name.replace("\\", "/").replace("\0", "\\0")
+    if name.isascii():
+        return folder / name
+    forms = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+    return folder / next((form for form in forms if (folder / form).exists()), name)
+
+
+def find_columns(file: Path, header: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
+    """Where each wanted column stands. All but the last are required."""
+    names = [fold(name) for name in header]
+    for name in wanted:
+        if names.count(name) > 1 or (name not in names and name != wanted[-1]):
+            raise UserError(
+                f"{file} has {names.count(name) or 'no'} columns called '{name}'. It needs one "
+                f"each of {', '.join(wanted[:-1])}; found: {some(repr(h[:40]) for h in header)}."
+            )
+    return {name: names.index(name) for name in wanted if name in names}
+
+
+def check_filled(rows: list[Row]) -> list[Row]:
+    grouped = any(row.group for row in rows)
+    for row in rows:
+        for column in COLUMNS if grouped else COLUMNS[:-1]:
+            if not getattr(row, column):
+                raise UserError(f"{row.origin}the {column} is empty. Fill it in or remove the row.")
+    return rows
+
+
+def read_manifest(file: Path) -> list[Row]:
+    text = _text(file)
+    start, delimiter, header = _header(text)
+    if "domain" not in map(fold, header) and is_split_list(file):
+        return read_split_lists([file])
+    columns = find_columns(file, header, COLUMNS)
+    lines = islice(io.StringIO(text), start, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], start
+    try:
+        for cells in reader:
+            origin, line = f"{file.name}, line {line + 1}: ", start + reader.line_num
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise UserError(f"{origin}more cells than columns. Quote any with '{delimiter}'.")
+            # An unclosed quote swallows the lines after it, whichever column it is in.
+            if any(_swallowed(cell, delimiter) for cell in cells if "\n" in cell):
+                raise UserError(f"{origin}a quotation mark is not closed.")
+            cells += [""] * (len(header) - len(cells))
+            found = {name: cells[index].strip() for name, index in columns.items()}
+            if any(found.values()) and [fold(value) for value in found.values()] != list(columns):
+                image = locate(file.parent, found["path"])
+                found["path"] = found["path"] and str(image)
+                rows.append(Row(content=image, origin=origin, **found))
+    except csv.Error as error:
+        raise UserError(f"{file.name}, line {line + 1}: {error}. Is a quote left open?") from error
+    return check_filled(rows)
+
+
+def is_split_list(file: Path) -> bool:
+    if file.suffix.lower() not in (".txt", ".lst", ".list"):
+        return False
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        matches = map(LIST_LINE.fullmatch, stream.read(2000).splitlines())
+    return any(match and SUFFIXES.search(match[1]) for match in matches)
+
+
+def read_split_lists(files: Sequence[Path]) -> list[Row]:
+    """The domain is a path's first folder. Numbers give way to class folders that match them."""
+    entries, named, numbers = [], True, set()
+    for file in files:
+        root, pairs = None, set()
+        for line, text in enumerate(_text(file).split("\n"), 1):
+            if not text.strip() or text.startswith("#"):
+                continue
+            origin, match = f"{file.name}, line {line}: ", LIST_LINE.fullmatch(text)
+            folders = locate(Path(), match[1]).parent.parts if match else ()
+            if not match or not folders:
+                raise UserError(f"{origin}expected 'domain/…/image number', not {text[:80]!r}.")
+            root = root or _list_root(file, folders[0])
+            entries.append((folders, match[2], locate(root, match[1]), origin))
+            pairs.add((fold(folders[-1]), match[2]))
+        named &= _one_to_one(pairs) and len(pairs) > 1
+        numbers |= pairs
+    if named and len(dict(numbers)) < len(numbers):
+        raise UserError(f"The lists in {files[0].parent} number one class folder in two ways.")
+    layout, named = essential(entry[0] for entry in entries), _one_to_one(numbers)
+    return [
+        Row(layout[folders][0], folders[-1] if named else label, str(image), image, origin=origin)
+        for folders, label, image, origin in entries
+    ]
+
+
+def _one_to_one(pairs: set[tuple[str, str]]) -> bool:
+    return len(pairs) == len(dict(pairs)) == len(set(dict(pairs).values()))
+
+
+def _list_root(file: Path, first: str) -> Path:
+    """Published lists are often kept in a folder of their own, beside or inside the images'."""
+    here, above = file.parent, file.parent.parent
+    for candidates in ([here], [above], here.iterdir(), above.iterdir()):
+        roots = sorted(root for root in candidates if os.path.isdir(root / first))  # noqa: PTH112
+        if len(roots) > 1:
+            raise UserError(f"{file} fits {some(map(str, roots))}. Move it into the right one.")
+        if roots:
+            return roots[0]
+    raise UserError(f"{file} lists images in '{first}', but there is no such folder beside it.")
+
+
+def _text(file: Path) -> str:
+    if file.stat().st_size > MAX_BYTES:
+        raise UserError(f"{file} is over the limit of {MAX_BYTES:,} bytes for a manifest.")
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    check_count(text.count("\n") - 1, file)
+    return text
+
+
+def _header(text: str) -> tuple[int, str, list[str]]:
+    """The line and the delimiter that give the most of the known columns, and its cells."""
+    candidates = [
+        (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+        for number, line in enumerate(text[:100_000].split("\n")[:50], 1)
+        for delimiter in ",;\t|"
+    ]
+    return max(candidates, key=lambda c: (len(set(COLUMNS) & set(map(fold, c[2]))), -c[0]))
+
+
+def _swallowed(cell: str, delimiter: str) -> bool:
+    lines = [line for line in cell.split("\n")[1:] if delimiter in line]
+    return any(SUFFIXES.search(part.strip()) for line in lines for part in line.split(delimiter))
