@@ -14,15 +14,16 @@
 # **What do the bounds promise, when are they tight, and when are they false?**
 # Running time: about ten seconds. Nothing is trained, and no data set is read.
 #
-# [The last notebook](00_domains.ipynb) asked what a change of domain costs a classifier. A *bound*
-# is a ceiling on that cost, written as a sum of terms that a method can try to shrink. Both of our
+# [The previous notebook](00_domains.ipynb) asked what a change of domain costs a classifier.
+# A *bound* is a ceiling on that cost: a sum of terms that a method can try to shrink. Both of our
 # papers start from one: DASCL (Le, Akmeliawati and Carneiro) and GNNDM (Pandey, Raman, Varambally
 # and Prathosh). On real images, several of the terms cannot be measured. So we build small
 # artificial worlds in which every term can be computed exactly, and lay each bound over the truth.
 #
 # A bound is **tight** where it meets the true error, and **false** if it ever falls below it. We
 # call it **vacuous** once it reaches 0.5, which a coin toss achieves on two classes. Quoted blocks
-# are the papers' claims, reworded in one notation. The proofs, worlds and repairs are ours.
+# are the papers' claims, reworded in one notation. The worlds, counter-examples and repairs are
+# ours, and the proofs are sketched in our own words.
 
 # %% tags=["parameters"]
 label_noise = 0.03  # the chance that a label is flipped
@@ -94,19 +95,25 @@ def show(figure, columns=4):
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+    names = sorted(entries, key=lambda name: name not in TERM_COLOURS)
+    figure.legend([entries[n] for n in names], names, loc="outside lower center", ncols=columns)
     plt.show()
 
 
-def onset(condition):
-    """When a condition first holds along the shift, in words."""
+def when(state, condition):
+    """Where along the shift a condition holds, in words."""
     if not condition.any():
-        return "at no shift"
-    return "at every shift" if condition.all() else f"from shift {shifts[condition.argmax()]:.2f}"
+        return f"is never {state}"
+    first = shifts[condition.argmax()]
+    return f"is always {state}" if condition.all() else f"becomes {state} at shift {first:.2f}"
 
 
-def false_where(truth, bound):
-    return onset(np.asarray(truth) > np.asarray(bound) + ROUNDING)
+def falsity(truth, bound):
+    return when("false", np.asarray(truth) > np.asarray(bound) + ROUNDING)
+
+
+def vacuity(bound):
+    return when("vacuous", np.asarray(bound) >= 0.5)
 
 
 # %% [markdown]
@@ -177,10 +184,10 @@ say(
 #
 # $$d(S, T) = 2 \max_{h, h' \in H} \left| P_S(h \ne h') - P_T(h \ne h') \right|.$$
 #
-# This is the **HΔH divergence**; Δ stands for the region where two classifiers differ. It runs from
-# 0 to 2, and needs no labels.
+# Here $P_S$ is a probability over the images of $S$. This is the **HΔH divergence**, where Δ stands
+# for the region in which two classifiers differ. It runs from 0 to 2, and needs no labels.
 
-# %% tags=["show"]
+# %%
 sets = bounds.disagreements(H)
 near, far = (bounds.divergence(sets, pooled, targets[index]) for index in (0, -1))
 say(f"The target is {near:.2f} from the pooled sources at shift 0, and {far:.2f} at shift 1.")
@@ -223,8 +230,8 @@ show(figure, columns=5)
 slack = {name: (total(eq1[name]) - truths[name]).max() for name in classifiers}
 say(
     f"For the background classifier, the bound is never more than {slack['background']:.2f} above",
-    f"the truth. For the shape classifier it is up to {slack['shape']:.2f} above, and is vacuous",
-    f"{onset(total(eq1['shape']) >= 0.5)}, although the true risk stays at {label_noise:.2f}.",
+    f"the truth. For the shape classifier it is up to {slack['shape']:.2f} above, and",
+    f"{vacuity(total(eq1['shape']))}. That classifier's true risk stays at {label_noise:.2f}.",
 )
 
 # %% [markdown]
@@ -233,7 +240,7 @@ say(
 #
 # ## The sampling term: copies are not new images
 #
-# With $M$ images from each domain, risks and divergences are only estimates.
+# With $M$ images from each of the $K$ sources, risks and divergences are only estimates.
 #
 # > **The claim (DASCL, Eq. 1, last term).** With 95% confidence, the bound holds for the estimates
 # > once we add a term of the order of
@@ -243,7 +250,8 @@ say(
 # Here $20$ is $1/0.05$, and $v$ is the **VC dimension** of $H$: the most images that it can label
 # in every possible way.
 #
-# **Assumptions.** The $KM$ images are independent, and the weights are equal.
+# **Assumptions.** The $KM$ images are independent, and the weights are equal. Estimating the
+# divergences at this rate also takes about $KM$ unlabelled images from the target.
 #
 # **Proof sketch.** A measured risk is a mean of $KM$ independent mistakes and successes, so it
 # strays from the truth by about $1/\sqrt{KM}$. The classifiers in $H$ can label those images in
@@ -321,7 +329,9 @@ say(
 # **Assumption.** Augmentation keeps the label. [The next notebook](02_realism.ipynb) tests that.
 #
 # **Proof sketch.** Risk is linear in the domain, so a mixture's risk is the same mixture of the
-# sources' risks, and no worse than the worst of them. New corners cannot shrink a hull.
+# sources' risks, and no worse than the worst of them. Likewise, a mixture is no further from a
+# source than some other source is, so pulling the corners together pulls in all that lies between
+# them. And new corners cannot shrink a hull.
 #
 # Two numbers describe the picture. The **distance to the hull**, $\lambda$, is the divergence from
 # the target to the closest mixture. The **source spread**, $\delta$, is the largest divergence
@@ -363,10 +373,12 @@ figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.8), width_ratios=(1.2
 left.fill(*corners.T, fill=False, color=plots.GREY)
 for blends, colour, label in [
     (augmented(augment_probability), ORANGE, "hull with augmentation"),
-    (source_blends, BLUE, "hull of the sources"),
+    (source_blends, SKY, "hull of the sources"),
 ]:
     places = blends @ corners
-    left.fill(*places[ConvexHull(places).vertices].T, color=colour, alpha=0.4, label=label)
+    outline = places[ConvexHull(places).vertices].T
+    left.fill(*outline, color="white")  # so that the two tints do not mix
+    left.fill(*outline, color=colour, alpha=0.4, label=label)
     left.scatter(*places.T, color=colour, s=18)
 for (name, shares), colour in zip(target_blends.items(), (INDIGO, GREEN, PINK), strict=True):
     left.scatter(*(shares @ corners), marker="*", s=90, color=colour, zorder=3)
@@ -455,7 +467,8 @@ say(
 )
 
 # %% [markdown]
-# **The version that holds.** Keep the formula, and measure $\delta$ and $\lambda$ with $d$.
+# **The version that holds.** Keep the formula, and measure $\delta$ and $\lambda$ with $d$. The
+# domains then need not even share a labelling rule.
 #
 # **Proof sketch.** Treat the closest mixture as a single source, and apply Eq. 1. Its divergence
 # from the target is $\lambda$, which gives the bound even without $\delta$. The spread earns its
@@ -465,7 +478,8 @@ say(
 #
 # The fault is no quirk of four points. In our Gaussian world, every line through the origin halves
 # every domain, so $d_H$ is always 0. Below, the target travels across the triangle from A to C,
-# and we bound the risk of the background classifier.
+# and we bound the risk of the background classifier. Under $d_H$ all mixtures tie for closest, so
+# we give the printed bound the one that makes it largest.
 
 # %%
 journey = blend(np.linspace(target_blends["A"], target_blends["C"], len(shifts)))
@@ -477,7 +491,6 @@ for ax, name, blends in [
     (axes[1], "With augmentation", augmented(augment_probability)),
 ]:
     terms = [bounds.hull_bound(by_background, H, blend(blends), target) for target in journey]
-    # Under d_H all mixtures tie for closest. Give the printed bound the one that suits it best.
     riskiest = max(blend(blends), key=lambda source: bounds.risk(by_background, source))
     printed = total(
         [bounds.hull_bound(by_background, H, [riskiest], t, as_printed=True) for t in journey]
@@ -485,9 +498,9 @@ for ax, name, blends in [
     draw_bound(ax, name, journey_truth, terms, printed, xlabel="shift, from A to C")
     outside = 2 * pd.DataFrame(terms)["distance to hull"].to_numpy() > ROUNDING
     sentences.append(
-        f"{name}: the target is outside the hull {onset(outside)}, the printed bound fails "
-        f"{false_where(journey_truth, printed)}, and the repaired one fails "
-        f"{false_where(journey_truth, total(terms))} but is vacuous {onset(total(terms) >= 0.5)}."
+        f"{name}: λ {when('positive', outside)}, and the printed bound "
+        f"{falsity(journey_truth, printed)}. The repaired one "
+        f"{falsity(journey_truth, total(terms))}, and {vacuity(total(terms))}."
     )
 top = max(ax.get_ylim()[1] for ax in axes)
 plt.setp(axes, ylim=(-0.03, top))
@@ -495,6 +508,9 @@ show(figure)
 say(*sentences)
 
 # %% [markdown]
+# The orange band appears where the target leaves the hull. Augmentation can delay it, at the price
+# of a thicker grey one. Until something shrinks the spread, a wider hull need not lower the bound.
+#
 # ## GNNDM's plan in one picture
 #
 # GNNDM attacks $\delta$ and $\lambda$ in turn (its Fig. 1). First, [a network](04_ddmn.ipynb) $f$
@@ -581,6 +597,7 @@ say(
 #
 # ## Proposition 3: can a nearest neighbour remove the shift?
 #
+# From here on, a point is a feature that $f$ has produced.
 # Write $n(x)$ for the source point nearest to a target point $x$. GNNDM answers $h(n(x))$, and we
 # write $R_T(h \circ n)$ for the risk of doing so. The **Bayes risk** $B^*$ is the least risk that
 # any classifier could have on the target: the noise in its labels.
@@ -678,8 +695,8 @@ for ax, (name, cases) in zip(axes, searches.items(), strict=True):
 show(figure, columns=3)
 say(
     *(
-        f"{name}: the printed bound fails {false_where(cases['truth'], cases['printed'])}, and the "
-        f"repaired one fails {false_where(cases['truth'], total(list(cases['terms'])))}."
+        f"{name}: the printed bound {falsity(cases['truth'], cases['printed'])}, and the "
+        f"repaired one {falsity(cases['truth'], total(list(cases['terms'])))}."
         for name, cases in searches.items()
     )
 )
@@ -691,7 +708,8 @@ say(
 #
 # ## Lemma 1: from Bayes risk to label variance
 #
-# Forget shift for a moment. The **1-NN rule** copies the label of the nearest training image. Let
+# In this section, we train and test on one and the same domain.
+# The **1-NN rule** copies the label of the nearest training image. Let
 # $p$ be the chance of label 1 at a point. With unlimited data the neighbour sits on that point, so
 # the rule is wrong when two draws of the label differ, with chance $2p(1-p)$. The best guess there
 # is wrong with chance $r = \min(p, 1-p)$, and $2p(1-p) = 2r(1-r)$. This is concave in $r$, whose
@@ -708,8 +726,8 @@ say(
 #
 # **This holds**, and it is tight when all points are equally noisy. But one ambiguous point, with
 # $p = 1/2$, raises $2\sigma^2$ to a coin toss. On the left, images lie on a line, and $p$ rises
-# smoothly through $1/2$ at the boundary. The target is a Gaussian on a grid, which moves towards
-# that boundary.
+# smoothly through $1/2$ at the boundary. The domain is a Gaussian on a grid, and the shift moves
+# it towards that boundary.
 #
 # With $L > 2$ classes, Cover and Hart's bound is larger: $B^* (2 - L B^* / (L-1))$. Two draws
 # agree least often when the wrong labels share their probability evenly, and that case, drawn on
@@ -780,8 +798,7 @@ for ax, (name, cases) in zip(axes, headline.items(), strict=True):
 show(figure, columns=3)
 say(
     *(
-        f"{name}: Eq. 27 fails {false_where(cases['truth'], cases['eq27'])}, and is vacuous "
-        f"{onset(cases['eq27'].to_numpy() >= 0.5)}."
+        f"{name}: Eq. 27 {falsity(cases['truth'], cases['eq27'])}, and {vacuity(cases['eq27'])}."
         for name, cases in headline.items()
     )
 )
