@@ -2,9 +2,9 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from IPython.core.getipython import get_ipython
@@ -14,7 +14,11 @@ from dgutils import plots
 from dgutils.errors import UserError, unknown
 from dgutils.settings import Settings
 
-__all__ = ["listing", "say", "setup", "show_source", "table"]
+if TYPE_CHECKING:  # a notebook that trains nothing does not wait for torch
+    from dgutils.augment import Policy
+    from dgutils.experiment import Study
+
+__all__ = ["introduce", "listing", "policy_table", "say", "setup", "show_source", "table"]
 
 
 def setup() -> None:
@@ -61,6 +65,44 @@ def table(frame: pd.DataFrame, decimals: int = 1) -> None:
 def show_source(*functions: Callable[..., Any]) -> None:
     """Show the tested code itself, so that the page cannot drift from it."""
     display(Code("\n\n".join(map(inspect.getsource, functions)), language="python"))
+
+
+def introduce(study: "Study") -> None:
+    """State what the page's figures are measured on, so that none is taken for a paper's."""
+    data, settings = study.data, study.settings
+    caveat = {
+        "smoke": "The smoke profile only proves that the code runs: its scores mean nothing.",
+        "laptop": "The laptop profile is a much shorter training than the papers' own.",
+        "paper": "",
+    }
+    say(
+        f"This page ran on {data.name}: {len(data.labels):,} images of {len(data.class_names)}",
+        f"classes, from {listing(data.domain_names)}.",
+        f"The images of {listing(data.generated)} are generated." if data.generated else "",
+        f"Unreadable files skipped: {len(data.skipped)}." if data.skipped else "",
+        f"At most {limit} images of each domain are used."
+        if (limit := settings.image_limit)
+        else "",
+        f"The backbone is {settings.backbone}, at {settings.size} px.",
+        caveat[study.profile],
+    )
+
+
+def policy_table(policies: Mapping[str, "Policy"]) -> pd.DataFrame:
+    """Policies side by side: for each operation, how strong it can be and how often it is used."""
+    from dgutils.augment import OPERATIONS
+
+    def entry(name: str, policy: "Policy") -> str:
+        magnitude, probability = policy.get(name, (0, 0))
+        strength = f"up to {magnitude:.2g}, " if OPERATIONS[name].unit else ""
+        return f"{strength}on {probability:.0%}" if magnitude and probability else "–"
+
+    return pd.DataFrame(
+        {"Operation": name, "Unit": operation.unit}
+        | {title: entry(name, policy) for title, policy in policies.items()}
+        for name, operation in OPERATIONS.items()
+        if any(name in policy for policy in policies.values())
+    )
 
 
 def listing(items: Iterable[object], empty: str = "none") -> str:

@@ -40,6 +40,8 @@ class Plan:
         values = profile_values(self.profile, self.backbone, self.data, method)
         if "epochs" in changed:
             values.pop("steps", None)
+        if changed.get("weights") == "random":
+            values["frozen_stages"] = 0
         settings = validated(values | changed)
         return settings.model_copy(update={"weights": checked_weights(settings.weights)})
 

@@ -1,7 +1,7 @@
 """The look that the notebooks share, and the figures that more than one of them draws."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,7 +9,19 @@ import pandas as pd
 from cycler import cycler
 from matplotlib.axes import Axes
 
-__all__ = ["GREY", "PALETTE", "bars", "colours", "image_rows", "method_colour", "plain"]
+if TYPE_CHECKING:
+    from dgutils.training import History
+
+__all__ = [
+    "GREY",
+    "PALETTE",
+    "bars",
+    "colours",
+    "image_rows",
+    "method_colour",
+    "plain",
+    "training_curves",
+]
 
 # Okabe and Ito's colour-blind-safe set, then three of Paul Tol's.
 PALETTE = (
@@ -85,6 +97,23 @@ def image_rows(
     for texts, row_axes in zip(captions, axes, strict=False):
         for text, ax in zip(texts, row_axes, strict=False):
             ax.set_xlabel(plain(text), fontsize=8, labelpad=2)
+    plt.show()
+
+
+def training_curves(histories: Mapping[str, "History"], metric: str) -> None:
+    """Each method's loss, smoothed, and its validation score with the kept checkpoint ringed."""
+    _, (left, right) = plt.subplots(1, 2, sharex=True)
+    for method, history in histories.items():
+        colour, losses = method_colour(method), pd.Series(history.losses)
+        smooth = losses.rolling(1 + len(losses) // 25, center=True, min_periods=1).mean()
+        left.plot(losses.index + 1, smooth, color=colour, label=plain(method))
+        right.plot(history.checked_steps, history.val_scores, "o-", color=colour, markersize=4)
+        kept = history.val_scores[history.checked_steps.index(history.selected_step)]
+        right.plot(history.selected_step, kept, "o", color=colour, fillstyle="none", markersize=11)
+    left.set(xlabel="Step", ylabel="Training loss", ylim=(0, None))
+    right.set(xlabel="Step", ylabel=f"Source validation {metric.replace('_', ' ')}")
+    right.margins(y=0.15)
+    left.legend()
     plt.show()
 
 

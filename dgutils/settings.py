@@ -56,6 +56,7 @@ class Settings(BaseModel):
     val_fraction: Annotated[Positive, Field(lt=1)] = 0.1
     metric: Literal["auto", "accuracy", "balanced_accuracy", "auc"] = "auto"
     image_limit: Annotated[Count, Field(ge=20)] | None = None  # for each domain
+    skip_unreadable: bool = False
 
     # A name, or {operation: [magnitude, probability]}. "auto" is the method's own policy.
     policy: PolicyName | dict[OperationName, tuple[Amount, Share]] = "auto"
@@ -67,13 +68,23 @@ class Settings(BaseModel):
     temperature: Positive = 0.07
 
     pairwise_temperature: Positive = 0.1
-    head_steps: Count = 1000  # for the classifier, and for the VAE
+    classifier_steps: Count = 300
+    vae_steps: Count = 1000
     latent_size: Count = 32
     reconstruction_weight: Positive = 100.0
     search_steps: Whole = 300
     prior_penalty: Amount = 0.0
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+
+
+# Settings that only some runs read. Changing one does not retrain the others.
+REALISM = frozenset({"reference_share", "realism_images"})
+CONTRASTIVE = frozenset({"contrastive_weight", "temperature"})
+PAIRWISE = frozenset({"pairwise_temperature", "classifier_steps"})
+SEARCH = frozenset(
+    {"vae_steps", "latent_size", "reconstruction_weight", "search_steps", "prior_penalty"}
+)
 
 
 def validated(values: Mapping[str, Any]) -> Settings:
@@ -123,11 +134,20 @@ _SMOKE = {
     "evaluations": 2,
     "image_limit": 100,
     "realism_images": 24,
-    "head_steps": 20,
+    "classifier_steps": 20,
+    "vae_steps": 20,
     "search_steps": 10,
 }
 # GNNDM's paper prints no training settings. These are from its authors' later code.
-_PAPER_DDMN = {"optimizer": "lars", "schedule": "constant", "epochs": 200, "head_lr_factor": 1.0}
+_PAPER_DDMN = {
+    "optimizer": "lars",
+    "schedule": "constant",
+    "epochs": 200,
+    "head_lr_factor": 1.0,
+    "weight_decay": 0.0,
+    "search_steps": 20_000,
+    "vae_steps": 5000,
+}
 
 
 def profile_values(profile: str, backbone: str, data: str, method: str = "") -> dict[str, Any]:
@@ -136,7 +156,7 @@ def profile_values(profile: str, backbone: str, data: str, method: str = "") -> 
     if profile != "paper":
         values |= _LAPTOP[backbone]
     elif method in ("ddmn", "gnndm"):
-        values |= _PAPER_DDMN | {"search_steps": 20_000, "head_steps": 5000}
+        values |= _PAPER_DDMN | ({} if data == "digits" else {"policy": "ddmn"})
     if profile == "smoke":
         values |= _SMOKE | {"size": 64}
     if backbone == "small-cnn":
@@ -144,8 +164,17 @@ def profile_values(profile: str, backbone: str, data: str, method: str = "") -> 
     if data == "digits":
         values["skip_operations"] = ("flip", "hue")
         if backbone == "resnet18":
-            values["size"] = 32
+            values["size"] = 64
     return values
+
+
+def variant(settings: Settings, usual: Settings, ignored: set[str]) -> str:
+    """The settings that differ from the usual ones, as text for a table."""
+    used, expected = (s.model_dump(mode="json", exclude=ignored) for s in (settings, usual))
+    used["weights"] = Path(settings.weights).name
+    return "; ".join(
+        f"{key}={value}" for key, value in used.items() if value not in (expected[key], None)
+    )
 
 
 def checked_weights(weights: str) -> str:

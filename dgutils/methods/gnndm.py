@@ -1,0 +1,158 @@
+"""GNNDM (Pandey, Raman, Varambally and Prathosh): pairwise features, a VAE and a search."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dgutils.errors import UserError
+from dgutils.losses import pairwise_loss
+from dgutils.methods.method import Method, SourceFeatures
+from dgutils.network import Network
+from dgutils.optimizers import rate_factor
+from dgutils.settings import CONTRASTIVE, SEARCH, Settings
+from dgutils.sources import Sources
+from dgutils.training import Batch
+from dgutils.vae import VAE, Search, kl_divergence, search
+
+__all__ = ["class_means", "train_vae"]
+
+IMAGES_FOR_A_CLASS_MEAN = 20  # while the features are still changing
+SEARCH_RATES = (0.03, 0.1, 0.3)
+COLLAPSED_KL = 0.1  # nats: below this, z says next to nothing about the feature
+
+
+def class_means(features: Tensor, labels: np.ndarray, n_classes: int) -> Tensor:
+    """The mean direction of each class; zero for a class with no images."""
+    members = F.one_hot(torch.as_tensor(labels), n_classes).to(features)
+    return F.normalize(members.T @ features, dim=1)
+
+
+class PairwiseNetwork(Network):
+    """DDMN. After a ReLU no cosine is negative, so a projection with signed outputs follows."""
+
+    def __init__(self, settings: Settings, n_classes: int) -> None:
+        super().__init__(settings, n_classes)
+        hidden = min(512, self.backbone.width)
+        self.width = hidden // 2
+        self.projection = nn.Sequential(
+            nn.Linear(self.backbone.width, hidden), nn.LeakyReLU(0.2), nn.Linear(hidden, self.width)
+        )
+        self.head = nn.Sequential(
+            nn.Linear(self.width, 128),
+            nn.ReLU(),
+            nn.Linear(128, 128),
+            nn.ReLU(),
+            nn.Linear(128, n_classes),
+        )
+
+    def features(self, images: Tensor) -> Tensor:
+        return F.normalize(self.projection(self.backbone(images)).float(), dim=1)
+
+    def validate(self, sources: Sources) -> np.ndarray:
+        """The classifier is trained later, so the nearest class mean stands in for it."""
+        some = sources.train.sample(IMAGES_FOR_A_CLASS_MEAN * sources.n_classes)
+        means = class_means(self.embed(some), some.labels, sources.n_classes)
+        return (self.embed(sources.validation) @ means.T).softmax(dim=1).cpu().numpy()
+
+
+class SearchingNetwork(PairwiseNetwork):
+    """GNNDM. It classifies the nearest feature that the VAE can generate."""
+
+    start: Tensor
+    rate: Tensor
+
+    def __init__(self, settings: Settings, n_classes: int) -> None:
+        super().__init__(settings, n_classes)
+        self.vae = VAE(self.width, settings.latent_size)
+        # One draw from the prior, kept: a fresh one would make a prediction depend on its turn.
+        self.register_buffer("start", torch.randn(settings.latent_size))
+        self.register_buffer("rate", torch.tensor(SEARCH_RATES[0]))
+        self.options = {"steps": settings.search_steps, "prior_penalty": settings.prior_penalty}
+
+    def search(self, features: Tensor, **changes: Any) -> Search:
+        """Algorithm 2 with this model's settings, except for `changes`."""
+        options = {"start": self.start, "rate": float(self.rate)} | self.options | changes
+        return search(self.vae.decoder, features.to(self.device), **options)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.head(self.search(features).neighbours)
+
+
+def similarity_loss(network: Network, batch: Batch, settings: Settings) -> Tensor:
+    features = network.features(batch.images)
+    return pairwise_loss(features, batch.labels, settings.pairwise_temperature)  # Algorithm 1
+
+
+def _minimise(module: nn.Module, loss: Callable[[Tensor], Tensor], rows: int, steps: int) -> None:
+    """Train a small network on stored features; `loss` is given the rows of a batch."""
+    optimizer = torch.optim.Adam(module.parameters(), fused=True)
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = 5e-3 * rate_factor("one-cycle", step, steps)
+        optimizer.zero_grad()
+        value = loss(torch.randint(rows, (128,)))
+        value.backward()
+        optimizer.step()
+    if not value.isfinite():
+        raise UserError("Training on the features diverged, and nothing was stored.")
+
+
+def train_vae(vae: VAE, features: Tensor, reconstruction_weight: float, steps: int) -> float:
+    """Train in place, and return the mean KL divergence, by which a collapse shows."""
+    _minimise(
+        vae, lambda rows: vae.loss(features[rows], reconstruction_weight), len(features), steps
+    )
+    with torch.no_grad():
+        return float(kl_divergence(*vae.encode(features)).sum(dim=1).mean())
+
+
+def _train_classifier(
+    network: PairwiseNetwork, features: SourceFeatures, sources: Sources, settings: Settings
+) -> dict[str, Any]:
+    labels = torch.as_tensor(sources.train.labels, device=network.device)
+
+    def loss(rows: Tensor) -> Tensor:
+        return F.cross_entropy(network.head(features.train[rows]), labels[rows])
+
+    _minimise(network.head, loss, len(labels), settings.classifier_steps)
+    return {}
+
+
+def _train_sampler(
+    network: SearchingNetwork, features: SourceFeatures, sources: Sources, settings: Settings
+) -> dict[str, Any]:
+    kl = train_vae(network.vae, features.train, settings.reconstruction_weight, settings.vae_steps)
+    if kl < COLLAPSED_KL:
+        raise UserError(
+            f"The VAE collapsed (KL {kl:.3f}), so its decoder ignores z, and nothing was stored. "
+            f"Raise reconstruction_weight above {settings.reconstruction_weight:g}."
+        )
+    # The rate is the one that best finds source validation features again.
+    some = features.validation[:: max(1, len(features.validation) // 100)]
+    losses = [float(network.search(some, rate=rate).loss.mean()) for rate in SEARCH_RATES]
+    rate = SEARCH_RATES[int(np.argmin(losses))]
+    network.rate.fill_(rate)
+    return {"kl": kl, "rate": rate, "rates": list(SEARCH_RATES), "rate_losses": losses}
+
+
+# The paper names no augmentation. Its authors' later one, which the `paper` profile uses, is too
+# strong for a short run.
+DDMN = Method(
+    name="ddmn",
+    loss=similarity_loss,
+    policy="tuned",
+    network=PairwiseNetwork,
+    finish=_train_classifier,
+    ignores=CONTRASTIVE | SEARCH,
+)
+GNNDM = Method(
+    name="gnndm",
+    policy="tuned",
+    network=SearchingNetwork,
+    builds_on="ddmn",
+    finish=_train_sampler,
+    ignores=CONTRASTIVE,
+)

@@ -1,0 +1,114 @@
+"""Finished runs on disk: JSON, safetensors and NumPy arrays, written whole or not at all."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from safetensors.torch import load_file, save
+
+from dgutils import __version__
+from dgutils.errors import UserError
+from dgutils.home import atomic_folder, home
+from dgutils.methods import METHODS
+from dgutils.network import Network
+from dgutils.runtime import choose_device, seeded
+from dgutils.settings import Settings
+from dgutils.training import History
+
+__all__ = ["Run"]
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    """What training hands to the store."""
+
+    record: dict[str, Any]
+    network: Network
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stored run. `record` is its run.json: settings, scores, history and versions."""
+
+    folder: Path
+    record: dict[str, Any] = field(repr=False)
+    device: str = "auto"
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def settings(self) -> Settings:
+        """As used: the policy, the metric and λ are filled in."""
+        return Settings(**self.record["settings"])
+
+    @property
+    def history(self) -> History:
+        return History(**self.record["history"])
+
+    @cached_property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """`val_` and `target_` `rows`, `labels`, `domains`, `features` and `probabilities`.
+
+        A method with a second stage also keeps `train_features`.
+        """
+        with np.load(self.folder / "arrays.npz") as stored:
+            return dict(stored)
+
+    def network(self) -> Network:
+        """The selected weights, ready to predict."""
+        device = choose_device(self.device)
+        kind = (
+            METHODS[self.record["method"]].network if self.record["method"] in METHODS else Network
+        )
+        with seeded(0, device):
+            network = kind(self.settings, len(self.record["class_names"]))
+        network.load_state_dict(load_file(self.folder / "weights.safetensors"))
+        return network.place(device).eval()
+
+
+def stored_run(
+    identity: Mapping[str, Any], device: str, train: Callable[[], Result]
+) -> tuple[Run, bool]:
+    """The run with this identity, and whether it had to be trained."""
+    run_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+    folder, trained = home() / "runs" / run_id, False
+    if not folder.is_dir():
+        # A second process that wants the same run waits for it.
+        with FileLock(home() / "locks" / run_id):
+            if trained := not folder.is_dir():
+                _write(folder, identity, train())
+    return Run(folder, _read_record(folder), device), trained
+
+
+def _write(folder: Path, identity: Mapping[str, Any], result: Result) -> None:
+    versions = {name: version(name) for name in ("torch", "torchvision", "numpy")}
+    versions |= {"dgutils": __version__, "python": platform.python_version()}
+    record = {"format": FORMAT, "identity": identity, "versions": versions} | result.record
+    weights = {key: value.cpu().contiguous() for key, value in result.network.state_dict().items()}
+    with atomic_folder(folder) as draft:
+        (draft / "run.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
+        (draft / "weights.safetensors").write_bytes(save(weights))
+        np.savez(draft / "arrays.npz", allow_pickle=False, **result.arrays)
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / "run.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"The run in {folder} is damaged. Delete it to train it again.") from error
+    if record["format"] > FORMAT:
+        raise UserError(f"The run in {folder} was stored by a newer dgutils. Upgrade to open it.")
+    return record

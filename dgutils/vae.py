@@ -1,0 +1,126 @@
+"""A variational autoencoder of feature vectors, and the search through its latent space."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+__all__ = ["VAE", "Search", "kl_divergence", "search"]
+
+HIDDEN = 96
+CHECK_EVERY = 10  # steps between tests for convergence
+TOLERANCE = 1e-5  # an image has converged when its loss moves less than this between tests
+SEARCH_AT_ONCE = 4096
+
+
+def kl_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
+    """From N(mean, variance) to N(0, 1), for each latent dimension."""
+    return (mean.square() + log_variance.exp() - 1 - log_variance) / 2
+
+
+class VAE(nn.Module):
+    """Smooth activations keep the search stable; a linear output lets features be negative."""
+
+    def __init__(self, width: int, latent_size: int) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(
+            nn.Linear(width, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, 2 * latent_size)
+        )
+        self.decoder = nn.Sequential(
+            nn.Linear(latent_size, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, width)
+        )
+
+    def encode(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and log variance of z. Unit vectors are scaled to entries of about 1."""
+        mean, log_variance = self.encoder(features * features.shape[1] ** 0.5).chunk(2, dim=1)
+        return mean, log_variance
+
+    def loss(self, features: Tensor, reconstruction_weight: float) -> Tensor:
+        mean, log_variance = self.encode(features)
+        z = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+        error = (self.decoder(z) - features).square().sum(dim=1)
+        return (reconstruction_weight * error + kl_divergence(mean, log_variance).sum(dim=1)).mean()
+
+
+@dataclass(frozen=True)
+class Search:
+    """Where each image's search ended."""
+
+    z: Tensor
+    neighbours: Tensor  # decoded, with unit length
+    loss: Tensor  # 1 − cosine
+    steps: Tensor
+
+
+def search(
+    decoder: Callable[[Tensor], Tensor],
+    targets: Tensor,
+    start: Tensor,
+    steps: int = 300,
+    rate: float = 0.1,
+    prior_penalty: float = 0.0,
+) -> Search:
+    """GNNDM's Algorithm 2 for many targets at once. No target's result depends on another.
+
+    `start` is one latent vector for all of them, or one each. `prior_penalty` times the mean of z²
+    is added to the loss; the paper has no such term.
+    """
+    targets = F.normalize(targets.detach(), dim=1)
+    z = start.detach().to(targets).expand(len(targets), -1).clone()
+    taken = torch.full((len(z),), steps, device=z.device)
+    for rows in torch.arange(len(z), device=z.device).split(SEARCH_AT_ONCE):
+        z[rows], taken[rows] = _descend(decoder, targets[rows], z[rows], steps, rate, prior_penalty)
+    with torch.no_grad():
+        neighbours = F.normalize(decoder(z), dim=1)
+    return Search(z, neighbours, 1 - (neighbours * targets).sum(dim=1), taken)
+
+
+def _descend(
+    decoder: Callable[[Tensor], Tensor],
+    targets: Tensor,
+    z: Tensor,
+    steps: int,
+    rate: float,
+    prior_penalty: float,
+) -> tuple[Tensor, Tensor]:
+    """Adam, written out so that a converged image can leave the batch with its state."""
+    final, taken = z.clone(), torch.full((len(z),), steps, device=z.device)
+    active, last = torch.arange(len(z), device=z.device), torch.full_like(z[:, 0], torch.inf)
+    momentum, power = torch.zeros_like(z), torch.zeros_like(z[:, :1])
+    for step in range(steps):
+        loss, gradient = _loss_and_gradient(decoder, z, targets, prior_penalty)
+        if step % CHECK_EVERY == 0:
+            moving = (loss - last).abs() > TOLERANCE
+            final[active[~moving]], taken[active[~moving]] = z[~moving], step
+            state = (active, z, targets, gradient, momentum, power, loss)
+            active, z, targets, gradient, momentum, power, last = (part[moving] for part in state)
+            if not len(active):
+                break
+        # One step size for all of an image's dimensions: the idle ones then stay where they began.
+        momentum.lerp_(gradient, 0.1)
+        power.lerp_(gradient.square().mean(dim=1, keepdim=True), 0.001)
+        spread = (power / (1 - 0.999 ** (step + 1))).sqrt_().add_(1e-12)
+        z = z.addcdiv(momentum, spread, value=-rate / (1 - 0.9 ** (step + 1)))
+    final[active] = z
+    return final, taken
+
+
+def _loss_and_gradient(
+    decoder: Callable[[Tensor], Tensor], z: Tensor, targets: Tensor, prior_penalty: float
+) -> tuple[Tensor, Tensor]:
+    with torch.enable_grad():
+        leaf = z.detach().requires_grad_()
+        decoded = decoder(leaf)
+    point = decoded.detach()
+    length = torch.linalg.vector_norm(point, dim=1, keepdim=True).clamp(min=1e-12)
+    cosine = torch.linalg.vecdot(point, targets)[:, None] / length
+    # The cosine's derivative by hand takes one pass over the features; autograd takes ten.
+    direction = torch.addcmul(targets, point, -cosine / length)
+    gradient = torch.autograd.grad(decoded, leaf, direction)[0] / -length
+    loss = 1 - cosine[:, 0]
+    if prior_penalty:
+        loss += prior_penalty * z.square().mean(dim=1)
+        gradient += 2 * prior_penalty / z.shape[1] * z
+    return loss, gradient
