@@ -183,6 +183,7 @@ def _jobs(
 ) -> Iterator[Job]:
     """A job for each point of the grid. The first key changes slowest."""
     takes = declared(notebook)
+    own = () if "settings" in takes else takes  # its `size` or `steps` is then not a setting
     shared = {key: takes[key] for key in PARAMETERS if takes.get(key, ...) is not ...}
     defaults = anchored({k: v for k, v in merged(shared).items() if k not in given}, path.parent)
     # The methods that a notebook names for itself may be ones that it defines.
@@ -200,7 +201,7 @@ def _jobs(
         values = merged(defaults, given, point)
         plan = read_plan(
             **{key: values[key] for key in PARAMETERS if key in values},
-            settings={k: v for k, v in values.items() if is_setting(k) and k not in takes},
+            settings={k: v for k, v in values.items() if is_setting(k) and k not in own},
             known_methods=methods,
         )
         if plan.targets or "targets" in grid or "data" in given:

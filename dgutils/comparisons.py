@@ -72,8 +72,11 @@ def _metrics(runs: list[Row]) -> list[str]:
 def _lines(runs: list[Row], owed: list[Plan], targets: list[str], metric: str) -> list[Line]:
     scores: dict[tuple[str, str], dict[tuple[str, int], float]] = defaultdict(dict)
     for run in runs:
+        line, place = (run["method"], run["variant"]), (run["target"], run["seed"])
+        if place in scores[line]:  # two data sets or two methods go by one name
+            line = run["method"], f"{run['variant']} (run {run['run_id']})".strip()
         if run[metric] is not None:
-            scores[run["method"], run["variant"]][run["target"], run["seed"]] = run[metric]
+            scores[line][place] = run[metric]
     for method in (method for plan in owed for method in plan.methods):
         if all(method != known for known, _ in scores):
             scores[method, ""] = {}
@@ -87,6 +90,8 @@ def _lines(runs: list[Row], owed: list[Plan], targets: list[str], metric: str) -
         missing = [
             f"{t} (seed {seed})" for t, seed in product(targets, seeds) if (t, seed) not in have
         ]
-        averages = [] if missing else [fmean(by_seed) for by_seed in zip(*cells, strict=True)]
+        averages = (
+            [] if missing or not have else [fmean(by_seed) for by_seed in zip(*cells, strict=True)]
+        )
         lines.append(Line(method, variant, seeds, cells, averages, missing))
     return lines

@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 import pygments
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 from math_core import LatexError, LatexToMathML
 from mdit_py_plugins.amsmath import amsmath_plugin
@@ -33,6 +34,8 @@ def tags(cell: NotebookNode) -> list[str]:
 
 def _maths(tex: str, options: dict[str, Any] | None = None) -> str:
     block = options is None or options["display_mode"]
+    if r"\tag" in tex and not re.search(r"\\begin\{(align|equation|gather|multline)\*?\}", tex):
+        tex = rf"\begin{{equation}}{tex}\end{{equation}}"  # Jupyter takes a \tag without one
     try:
         return _TEX.convert_with_local_state(tex, displaystyle=block)
     except LatexError as error:
@@ -45,12 +48,22 @@ def _highlighted(code: str, language: str = "python", _: str = "") -> str:
     return pygments.highlight(code, PythonLexer(), HtmlFormatter(nowrap=True))
 
 
+def _opens_maths(state: StateBlock, line: int, _: int, asking: bool) -> bool:
+    """As in Jupyter, $$ needs no blank line before it. Else `- x` inside would start a list."""
+    before, here = (
+        state.getLines(state.line, line, 0, False),
+        state.getLines(line, line + 1, 0, False),
+    )
+    return asking and here.lstrip().startswith("$$") and before.count("$$") % 2 == 0
+
+
 _MARKDOWN = (
     MarkdownIt("commonmark", {"highlight": _highlighted})
     .enable(["table", "strikethrough"])
     .use(dollarmath_plugin, renderer=_maths, double_inline=True, allow_labels=False)
     .use(amsmath_plugin, renderer=_maths)
 )
+_MARKDOWN.block.ruler.before("math_block", "opens_maths", _opens_maths, {"alt": ["paragraph"]})
 
 
 @dataclass

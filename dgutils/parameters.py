@@ -26,9 +26,8 @@ class _Loader(yaml.SafeLoader):
     """YAML in which names and dates stay text, 1e-3 is a number, and no key comes twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for key, value in node.value:
-            if keys.count(key.value) > 1:
+        for index, (key, value) in enumerate(node.value):
+            if any(key.value == earlier.value for earlier, _ in node.value[:index]):
                 raise yaml.MarkedYAMLError(None, None, f"{key.value} comes twice", key.start_mark)
             if key.value in NAME_KEYS:
                 for item in value.value if isinstance(value, yaml.SequenceNode) else [value]:

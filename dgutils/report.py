@@ -49,8 +49,6 @@ def write_page(out: Path, batch: Batch, outcome: Outcome, linked: Sequence[Job])
     page = Page(job.path.parent, {other.path.stem: other.page for other in reversed(linked)})
     for cell in outcome.notebook.cells:
         page.add(cell)
-        if outcome.error and cell.metadata.papermill.exception:
-            break
     position = [other.page for other in linked].index(job.page)
     following = linked[position + 1 : position + 2]
     html = _TEMPLATES["page"].render(batch=batch, outcome=outcome, page=page, following=following)
@@ -88,10 +86,10 @@ def duration(seconds: float) -> str:
 
 
 def _facts(job: Job) -> dict[str, str]:
-    """The data, backbone and profile, if the notebook takes them. A path would mean nothing
-    to the reader of a report, so only its last part is given."""
-    facts = {key: getattr(job.plan, key) for key in ("data", "backbone", "profile")}
-    return {key: Path(value).name for key, value in facts.items() if key in declared(job.notebook)}
+    """The data, backbone and profile, where the notebook takes them. Paths stay private."""
+    known = declared(job.notebook) | job.parameters
+    keys = [key for key in ("data", "backbone", "profile") if known.get(key, ...) is not ...]
+    return {key: Path(getattr(job.plan, key)).name for key in keys}
 
 
 _JINJA = Environment(

@@ -119,7 +119,12 @@ def _execute(job: Job, log: Path, progress: _Progress) -> Outcome:
     notebook = _prepared(job)
     # papermill takes sys.exit(0) for success. Only a notebook that got to its end runs this cell.
     notebook.cells.append(marker := new_code_cell("pass"))
-    cells = len(notebook.cells)
+    reached: list[NotebookNode] = []
+
+    def starting(cell: NotebookNode, cell_index: int) -> None:
+        reached.append(cell)
+        progress.update(f"cell {cell_index + 1} of {len(notebook.cells)}")
+
     try:
         papermill_engines.execute_notebook_with_engine(
             None,
@@ -129,9 +134,7 @@ def _execute(job: Job, log: Path, progress: _Progress) -> Outcome:
             progress_bar=False,
             start_timeout=300,
             stderr_file=progress,
-            on_cell_start=lambda cell, cell_index: progress.update(
-                f"cell {cell_index + 1}/{cells}"
-            ),
+            on_cell_start=starting,
         )
         error = "" if marker.execution_count else _last_error(notebook)
     except DeadKernelError:
@@ -140,7 +143,7 @@ def _execute(job: Job, log: Path, progress: _Progress) -> Outcome:
         error = f"The kernel could not be run: {failure}"
     except KeyboardInterrupt:
         error = INTERRUPTED
-    notebook.cells.pop()
+    notebook.cells = [cell for cell in reached if cell is not marker]
     return Outcome(job, notebook, error, time.monotonic() - progress.start)
 
 
