@@ -101,6 +101,12 @@ def test_other_deep_images():
     assert error(saved(np.full((4, 4), 65535, np.uint16)), 255) == 0
 
 
+def test_planar_sixteen_bit_colour_is_refused():
+    content = saved(COLOUR, "TIFF", tiffinfo={284: 2}).replace(b"\x08\0" * 3, b"\x10\0" * 3)
+    with pytest.raises(UserError, match="separate planes"):
+        decode(content, 16)
+
+
 def test_a_hot_pixel_does_not_flatten_the_rest():
     values = np.tile(GREY.astype(np.uint16) * 4, (4, 4))
     values[5, 5] = 65535

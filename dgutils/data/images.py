@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 
 from dgutils.errors import UserError
 
@@ -66,7 +67,10 @@ def _picture(stream: IO[bytes]) -> Image.Image:
         raise Image.DecompressionBombError
     image.draft(None, (1024, 1024))  # a camera's JPEG decodes far faster at a half or a quarter
     deep_colour = any(re.search(r"RGBA?;16", str(tile.args)) for tile in image.tile)
-    white_is_zero = getattr(image, "tag_v2", {}).get(262) == 0
+    tags = getattr(image, "tag_v2", {})
+    white_is_zero = tags.get(Tag.PhotometricInterpretation) == 0
+    if tags.get(Tag.PlanarConfiguration) == 2 and 16 in tags.get(Tag.BitsPerSample, ())[1:]:
+        raise UserError("16-bit colour in separate planes would be misread; save it interleaved")
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         grey = _stretch(np.asarray(image))

@@ -46,7 +46,7 @@ def check_filled(rows: list[Row]) -> list[Row]:
     grouped = any(row.group for row in rows)
     for row in rows:
         for column in COLUMNS if grouped else COLUMNS[:-1]:
-            if not getattr(row, column):
+            if not fold(getattr(row, column)):
                 raise UserError(f"{row.origin}the {column} is empty. Fill it in or remove the row.")
     return rows
 

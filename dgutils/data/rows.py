@@ -1,5 +1,6 @@
 """What every reader returns: one row per image, and the rules for names."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,6 +12,8 @@ __all__: list[str] = []
 
 MAX_ROWS = 1_000_000
 MAX_CLASSES = 10_000
+# Left by exports and by pasting. The joiners that some scripts spell with are not among them.
+INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 
 
 class Row(NamedTuple):
@@ -34,7 +37,7 @@ def fold(name: str) -> str:
 
 
 def _tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.split()))
+    return unicodedata.normalize("NFC", " ".join(INVISIBLE.sub("", name).split()))
 
 
 def number(values: Iterable[str]) -> tuple[list[str], list[int]]:
