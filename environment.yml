@@ -25,7 +25,10 @@ dependencies:
   - pillow
   - pyarrow
   - pydantic>=2
+  - pydicom>=3
   - pygments
+  - pylibjpeg
+  - pylibjpeg-openjpeg
   - pytorch>=2.11
   - pyyaml
   - safetensors

@@ -65,6 +65,16 @@ def _noise(images: Tensor, draw: _Draw) -> Tensor:
     return noise.mul_(draw.level().to(images).view(-1, 1, 1, 1)).add_(images).clamp_(0, 1)
 
 
+def _fourier(images: Tensor, draw: _Draw) -> Tensor:
+    others = images[torch.randperm(draw.count, generator=draw.generator)]
+    return transforms.mix_amplitudes(images, others, draw.level())
+
+
+def _convolve(images: Tensor, draw: _Draw) -> Tensor:
+    kernels = torch.randn(draw.count, 3, 3, 3, 3, generator=draw.generator)
+    return transforms.convolve(images, kernels, draw.level())
+
+
 @dataclass(frozen=True)
 class Operation:
     transform: Callable[[Tensor, _Draw], Tensor]
@@ -85,6 +95,9 @@ OPERATIONS = {
         0.5,
         180,
     ),
+    "fourier": Operation(_fourier, "share borrowed from another image", (0.25, 0.5, 1), 0.5),
+    "convolve": Operation(_convolve, "share of the filtered image", (0.25, 0.5, 1), 0.5),
+    "edges": Operation(lambda images, _: transforms.edges(images), "", (1,), 0.2),
     "jitter": Operation(_jitter, "relative change", (0.2, 0.4, 0.6, 0.8), 0.8),
     "hue": Operation(
         lambda images, draw: transforms.shift_hue(images, draw.signed()),

@@ -1,12 +1,13 @@
-"""Feature extractors, and where their weights come from."""
+"""Feature extractors."""
 
-import re
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import torch
-from safetensors.torch import load_file
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dgutils.errors import UserError
@@ -14,58 +15,113 @@ from dgutils.settings import Settings
 
 __all__: list[str] = []
 
-# torchvision's IMAGENET1K_V1 weights, which both papers used, under other key names.
-_HUB_WEIGHTS = {"resnet18": "microsoft/resnet-18"}
-_RENAMES = (
-    (r"^(module\.|backbone\.body\.)", ""),
-    (r"^resnet\.embedder\.embedder\.convolution", "conv1"),
-    (r"^resnet\.embedder\.embedder\.normalization", "bn1"),
-    (r"^resnet\.encoder\.stages\.(\d)\.layers", lambda found: f"layer{int(found[1]) + 1}"),
-    (r"\.layer\.(\d)\.convolution", lambda found: f".conv{int(found[1]) + 1}"),
-    (r"\.layer\.(\d)\.normalization", lambda found: f".bn{int(found[1]) + 1}"),
-    (r"shortcut\.convolution", "downsample.0"),
-    (r"shortcut\.normalization", "downsample.1"),
-)
-
-Body = tuple[nn.Module, int, Sequence[nn.Module]]  # the layers, their output's width, the stages
+ADAPTER_WIDTH = 128
 
 
-def _small_cnn() -> Body:
-    def block(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
+@dataclass(frozen=True)
+class Body:
+    layers: nn.Module
+    width: int  # of its output
+    stages: Sequence[nn.Module] = ()  # what `frozen_stages` counts
+    early: Sequence[nn.Sequential] = ()  # two runs of layers, whose outputs still carry style
+    mean: Sequence[float] = (0.485, 0.456, 0.406)
+    std: Sequence[float] = (0.229, 0.224, 0.225)
+
+
+def _small_cnn(_: int) -> Body:
+    def block(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
         convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
         return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
     stages = [block(3, 16, 5, 2), block(16, 32, 3, 2), block(32, 32, 3, 1), block(32, 64, 3, 2)]
     dense = [nn.Linear(64 * 16, 128, bias=False), nn.BatchNorm1d(128), nn.ReLU()]
-    return nn.Sequential(*stages, _FourByFour(), nn.Flatten(), *dense), 128, stages
+    layers = nn.Sequential(*stages, _FourByFour(), nn.Flatten(), *dense)
+    return Body(layers, 128, stages, stages[:2])
 
 
 class _FourByFour(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
-        return maps if maps.shape[2:] == (4, 4) else nn.functional.adaptive_avg_pool2d(maps, 4)
+        return maps if maps.shape[2:] == (4, 4) else F.adaptive_avg_pool2d(maps, 4)
 
 
-def _resnet18() -> Body:
-    from torchvision.models import resnet18
+def _resnet(name: str, _: int) -> Body:
+    from torchvision.models import get_model
 
-    body = resnet18()
-    body.fc = nn.Identity()
-    return body, 512, [nn.ModuleList([body.conv1, body.bn1]), body.layer1, body.layer2, body.layer3]
+    net = get_model(name)
+    width, net.fc = net.fc.in_features, nn.Identity()
+    stem = nn.Sequential(net.conv1, net.bn1, net.relu, net.maxpool)
+    early = [nn.Sequential(stem, net.layer1), nn.Sequential(net.layer2)]
+    return Body(net, width, [stem, net.layer1, net.layer2, net.layer3], early)
 
 
-def _alexnet() -> Body:
+def _alexnet(_: int) -> Body:
     from torchvision.models import alexnet
 
-    body = alexnet()
-    body.classifier[6] = nn.Identity()
-    return body, 4096, [body.features[index] for index in (0, 3, 6, 8)]
+    net = alexnet()
+    net.classifier[6] = nn.Identity()
+    stages = [net.features[index] for index in (0, 3, 6, 8)]
+    return Body(net, 4096, stages, [net.features[:5], net.features[5:8]])
 
 
-_BODIES: dict[str, Callable[[], Body]] = {
+def _caffenet(size: int) -> Body:
+    """AlexNet as Caffe had it, with the layer names of the converted weights in circulation."""
+    if not 215 <= size <= 246:
+        raise UserError(f"caffenet takes images of 215 to 246 pixels, not {size}.")
+    shapes = [(3, 96, 11, 4, 0), (96, 256, 5, 1, 2), (256, 384, 3, 1, 1), (384, 384, 3, 1, 1)]
+    features, classifier = nn.Sequential(), nn.Sequential()
+    for n, shape in enumerate([*shapes, (384, 256, 3, 1, 1)], 1):
+        features.add_module(f"conv{n}", nn.Conv2d(*shape, groups=1 if n in (1, 3) else 2))
+        features.add_module(f"relu{n}", nn.ReLU(inplace=True))
+        if n in (1, 2, 5):
+            features.add_module(f"pool{n}", nn.MaxPool2d(3, 2, ceil_mode=True))
+        if n in (1, 2):
+            features.add_module(f"norm{n}", nn.LocalResponseNorm(5))
+    for n, inputs in ((6, 256 * 6 * 6), (7, 4096)):
+        classifier.add_module(f"fc{n}", nn.Linear(inputs, 4096))
+        classifier.add_module(f"after{n}", nn.Sequential(nn.ReLU(inplace=True), nn.Dropout()))
+    net = nn.Sequential(OrderedDict(features=features, flat=nn.Flatten(), classifier=classifier))
+    stages = [features.get_submodule(f"conv{n}") for n in (1, 2, 3, 4)]
+    # Caffe's weights expect pixels that run to 255.
+    std = [deviation / 57.6 for deviation in Body.std]
+    return Body(net, 4096, stages, [features[:6], features[6:10]], std=std)
+
+
+def _timm(name: str, size: int) -> Body:
+    import timm
+
+    known = timm.get_pretrained_cfg(name)
+    fixed = {"img_size": size} if known is not None and known.fixed_input_size else {}
+    try:
+        net = timm.create_model(name, num_classes=0, **fixed).eval()
+        with torch.no_grad():
+            width = net(torch.zeros(1, 3, size, size)).shape[1]
+    except (AssertionError, RuntimeError, TypeError) as error:
+        raise UserError(f"{name} cannot take images of size {size}: {error}") from None
+    return Body(net, width, mean=net.pretrained_cfg["mean"], std=net.pretrained_cfg["std"])
+
+
+_BODIES: dict[str, Callable[[int], Body]] = {
     "small-cnn": _small_cnn,
-    "resnet18": _resnet18,
+    "resnet18": partial(_resnet, "resnet18"),
+    "resnet50": partial(_resnet, "resnet50"),
     "alexnet": _alexnet,
+    "caffenet": _caffenet,
+    "dinov2-small": partial(_timm, "vit_small_patch14_dinov2"),
 }
+
+
+class Adapter(nn.Module):
+    """What a method trains on a frozen body. At first it only sets each feature's length."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.down, self.up = nn.Linear(width, ADAPTER_WIDTH), nn.Linear(ADAPTER_WIDTH, width)
+        nn.init.zeros_(self.up.weight)
+        nn.init.zeros_(self.up.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = F.rms_norm(features.float(), features.shape[1:])
+        return features + self.up(F.gelu(self.down(features)))
 
 
 class Backbone(nn.Module):
@@ -76,68 +132,27 @@ class Backbone(nn.Module):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.body, self.width, stages = _BODIES[settings.backbone]()
-        self.frozen = [stage.requires_grad_(False) for stage in stages[: settings.frozen_stages]]
-        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
-        self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
+        name = settings.backbone
+        body = _BODIES.get(name, partial(_timm, name.removeprefix("timm/")))(settings.size)
+        self.body, self.width, self.early = body.layers, body.width, tuple(body.early)
+        self.adapter = Adapter(body.width) if settings.frozen else nn.Identity()
+        fixed = [body.layers] if settings.frozen else body.stages[: settings.frozen_stages]
+        self.fixed = [stage.requires_grad_(False) for stage in fixed]
+        self.register_buffer("mean", torch.tensor(body.mean).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(body.std).view(3, 1, 1))
+
+    def normalised(self, images: Tensor) -> Tensor:
+        return (images - self.mean).div_(self.std).contiguous(memory_format=torch.channels_last)
+
+    def extract(self, images: Tensor) -> Tensor:
+        return self.body(self.normalised(images))
 
     def forward(self, images: Tensor) -> Tensor:
-        images = (images - self.mean).div_(self.std)
-        return self.body(images.contiguous(memory_format=torch.channels_last))
+        """In place of images it also takes what `extract` made of them, as a cache holds it."""
+        return self.adapter(self.extract(images) if images.ndim == 4 else images)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for stage in self.frozen:
+        for stage in self.fixed:
             stage.eval()  # so that its batch statistics are frozen too
         return self
-
-    def load_pretrained(self, settings: Settings) -> None:
-        """Load every weight or refuse: no layer is silently left random."""
-        if (path := _weights_file(settings)) is None:
-            return
-        found, wanted = _read_weights(path), self.body.state_dict()
-        needed = [key for key in wanted if not key.endswith("num_batches_tracked")]
-        for key in needed:
-            if key not in found or found[key].shape != wanted[key].shape:
-                raise UserError(
-                    f"{path} does not hold {settings.backbone} weights: "
-                    f"it has no {key} of shape {tuple(wanted[key].shape)}."
-                )
-        self.body.load_state_dict(wanted | {key: found[key] for key in needed})
-
-
-def _weights_file(settings: Settings) -> Path | None:
-    if settings.weights not in ("auto", "random"):
-        return Path(settings.weights)
-    if settings.weights == "random" or settings.backbone == "small-cnn":
-        return None
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    repository = _HUB_WEIGHTS[settings.backbone]
-    if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
-        return Path(cached)
-    try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # its HTTP client's errors share no base class
-        raise UserError(
-            f"Cannot download {repository} from the Hugging Face Hub ({type(error).__name__}). "
-            "Check the connection, or name a file with the setting weights."
-        ) from error
-
-
-def _read_weights(path: Path) -> dict[str, Tensor]:
-    try:
-        # A file in the Hub's cache is a link, and keeps its suffix as long as it is not resolved.
-        if path.suffix.lower() == ".safetensors":
-            state = load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        state = state.get("state_dict", state)
-    except Exception as error:  # whatever is wrong with the file, the remedy is the same
-        raise UserError(f"Cannot read {path} as safetensors or a PyTorch state dict.") from error
-    renamed = {}
-    for key, tensor in state.items():
-        for pattern, replacement in _RENAMES:
-            key = re.sub(pattern, replacement, key)
-        renamed[key] = tensor
-    return renamed

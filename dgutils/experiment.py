@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +16,23 @@ from dgutils import realism, results
 from dgutils.augment import FIXED_POLICIES, Policy
 from dgutils.data import domain_names, load_domains, resolve
 from dgutils.errors import UserError, unknown
+from dgutils.frozen import FeatureCache
 from dgutils.methods import METHODS
 from dgutils.methods.method import Method, SourceFeatures, cross_entropy
 from dgutils.network import Network
-from dgutils.plan import Plan, chosen_targets, read_plan
+from dgutils.plan import Plan, chosen_targets, read_plan, read_seed
 from dgutils.runtime import choose_device, device_name, peak_memory_gb, seeded
 from dgutils.scores import score
-from dgutils.settings import CONTRASTIVE, PAIRWISE, REALISM, SEARCH, Settings, variant
+from dgutils.settings import DERIVED_POLICIES, Settings, obstacle, unread, variant
 from dgutils.sources import Images, Sources, domain_images, split_sources
-from dgutils.store import Result, Run, stored_run
-from dgutils.training import fit, planned_steps
+from dgutils.store import Result, Run, run_folder, short_hash, stored_run
+from dgutils.training import Weights, fit, planned_steps
+from dgutils.weights import load_pretrained
 
 __all__ = ["Study"]
 
 REVISION = 1  # raise it when a change to splitting, augmenting or training alters every run
+FIXED_FOR_A_STUDY = {"backbone", "weights", "frozen", "size", "image_limit", "skip_unreadable"}
 
 
 class Study:
@@ -51,27 +55,27 @@ class Study:
         plan = read_plan(
             source, backbone, profile, methods, targets, seeds, settings, known_methods=METHODS
         )
-        self._plan, self.profile, self.methods, self.seeds = (
-            plan,
-            plan.profile,
-            plan.methods,
-            plan.seeds,
-        )
+        self._plan, self.profile = plan, plan.profile
+        self.methods, self.seeds = plan.methods, plan.seeds
         self.targets = chosen_targets(plan, domain_names(source))
         self.settings = plan.settings_for()
         self.device = choose_device(self.settings.device)
         self.data = load_domains(
             source, self.settings.size, skip_unreadable=self.settings.skip_unreadable
         )
+        self._cache = None
+        if self.settings.frozen:
+            key, names = self.data.fingerprint + _body_name(self.settings), self.data.domain_names
+            self._cache = FeatureCache(key, lambda index: self.images(names[index]))
 
     def sources(self, target: str | None) -> Sources:
         """Every domain but `target`, split; every domain if it is None."""
-        return split_sources(self.data, self._checked(target), self.settings)
+        return self._sources(self._checked(target), self.settings)
 
     def images(self, domain: str) -> Images:
         """A whole domain, to look at or to score on."""
         self._checked(domain)
-        return domain_images(self.data, domain, self.settings)
+        return domain_images(self.data, domain, self.settings, self._cache)
 
     def untrained(self, method: str = "erm", seed: int = 0) -> Network:
         """The network as it stands before a run's first step."""
@@ -79,16 +83,12 @@ class Study:
 
     def run(self, method: str, target: str | None, seed: int | None = None, **changes: Any) -> Run:
         """Train on every domain but `target`, and score it. With None, train on them all."""
-        recipe, seed = self._method(method), self.seeds[0] if seed is None else seed
+        recipe, seed = self._method(method), self.seeds[0] if seed is None else read_seed(seed)
         settings = self._settings(recipe, changes)
-        identity = self._identity(target, settings, _ignored(recipe, settings))
-        identity |= {"method": method, "seed": seed, "method_revision": recipe.revision}
-        if recipe.builds_on:
-            identity["base_revision"] = METHODS[recipe.builds_on].revision
-        if _is_derived(settings):
-            identity["realism_revision"] = realism.REVISION
         run, trained = stored_run(
-            identity, settings.device, lambda: self._train(recipe, target, seed, changes)
+            self._run_identity(recipe, target, seed, settings),
+            settings.device,
+            partial(self._train, recipe, target, seed, changes),
         )
         if target is not None:
             results.record(self._row(run, changes), trained)
@@ -104,6 +104,15 @@ class Study:
             for method in methods
         )
 
+    def is_stored(self, method: str, target: str | None, seed: int) -> bool:
+        recipe = self._method(method)
+        identity = self._run_identity(recipe, target, seed, self._settings(recipe, {}))
+        return run_folder(identity).is_dir()
+
+    def obstacle(self, method: str) -> str:
+        """Why a method cannot apply to this backbone; empty if it can."""
+        return obstacle(method, self._plan.settings_for(method))
+
     def judge(self, target: str | None) -> realism.Judge:
         """The realism test's reference model, with the validation images that it judges on."""
         run = self._reference(target, self.settings)
@@ -111,7 +120,11 @@ class Study:
 
     def derivation(self, target: str | None) -> realism.Derivation:
         """What the realism test found on the sources of `target`."""
-        return _derivation(self._reference(target, self.settings))
+        stored = self._reference(target, self.settings).record["derivation"]
+        return realism.Derivation.from_json(stored)
+
+    def _sources(self, target: str | None, settings: Settings) -> Sources:
+        return split_sources(self.data, target, settings, self._cache)
 
     def _checked(self, target: str | None) -> str | None:
         if target is not None and target not in self.data.domain_names:
@@ -126,19 +139,33 @@ class Study:
     def _settings(
         self, method: Method, changes: dict[str, Any], plan: Plan | None = None
     ) -> Settings:
-        if fixed := changes.keys() & {"backbone", "size", "image_limit", "skip_unreadable"}:
+        if fixed := changes.keys() & FIXED_FOR_A_STUDY:
             raise UserError(f"Make a new Study to change {', '.join(sorted(fixed))}.")
         settings = (plan or self._plan).settings_for(method.name, **changes)
-        own_policy = {"policy": method.policy} if settings.policy == "auto" else {}
-        return settings.model_copy(update=own_policy)
+        if plan is None and (reason := obstacle(method.name, settings)):
+            raise UserError(reason)
+        if settings.policy != "auto":
+            return settings
+        one_view = settings.frozen and not settings.views
+        return settings.model_copy(update={"policy": "none" if one_view else method.policy})
+
+    def _run_identity(
+        self, method: Method, target: str | None, seed: int, settings: Settings
+    ) -> dict[str, Any]:
+        identity = self._identity(target, settings, unread(method.name, settings))
+        identity |= {"method": method.name, "seed": seed, "method_revision": method.revision}
+        if method.builds_on:
+            identity["base_revision"] = METHODS[method.builds_on].revision
+        if settings.policy in DERIVED_POLICIES:
+            identity["realism_revision"] = realism.REVISION
+        return identity
 
     def _identity(
         self, target: str | None, settings: Settings, ignored: set[str]
     ) -> dict[str, Any]:
         values = settings.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
-        if values.get("weights", "random") != "random":
-            with Path(settings.weights).open("rb") as file:
-                values["weights"] = hashlib.file_digest(file, "sha256").hexdigest()
+        if "weights" in values:
+            values["weights"] = _weights_id(settings.weights)
         return {
             "revision": REVISION,
             "data": self.data.fingerprint,
@@ -150,12 +177,18 @@ class Study:
         method = METHODS[run.record["method"]]
         settings = self._settings(method, changes)
         usual = self._settings(method, {}, replace(self._plan, settings={}))
+        ignored = unread(method.name, settings)
+        if settings.frozen != usual.frozen:  # the profile's other values follow from it
+            frozen = replace(self._plan, settings={"frozen": settings.frozen})
+            usual = self._settings(method, {}, frozen).model_copy(update={"frozen": usual.frozen})
+        if (changes.get("policy") or self._plan.settings.get("policy", "auto")) == "auto":
+            ignored.add("policy")
         return {
             "data": self.data.name,
             "backbone": settings.backbone,
             "profile": self.profile,
             "method": method.name,
-            "variant": variant(settings, usual, _ignored(method, settings)),
+            "variant": variant(settings, usual, ignored),
             "target": run.record["target"],
             "seed": run.record["seed"],
             **run.record["scores"],
@@ -169,41 +202,43 @@ class Study:
         with seeded(seed, device):
             network = method.network(settings, len(self.data.class_names))
         if not method.builds_on:
-            network.backbone.load_pretrained(settings)
+            load_pretrained(network.backbone.body, settings)
         return network.place(device)
 
     def _policy(self, target: str | None, settings: Settings) -> Policy:
         if isinstance(settings.policy, dict):
             return {str(name): values for name, values in settings.policy.items()}
-        if _is_derived(settings):
-            return _derivation(self._reference(target, settings)).policies[settings.policy]
+        if settings.policy in DERIVED_POLICIES:
+            stored = self._reference(target, settings).record["derivation"]
+            return realism.Derivation.from_json(stored).policies[settings.policy]
         fixed = FIXED_POLICIES[settings.policy]
         return {name: fixed[name] for name in fixed if name not in settings.skip_operations}
 
     def _reference(self, target: str | None, settings: Settings) -> Run:
         """One reference model and one derivation serve every method and seed."""
 
-        def train() -> Result:
-            sources = split_sources(self.data, target, settings)
+        def train(checkpoint: Path) -> Result:
+            sources = self._sources(target, settings)
             steps = planned_steps(settings, len(sources.train))[0] * settings.reference_share
             short = {"steps": max(1, round(steps)), "evaluations": 1, "policy": "none"}
             used = sources.resolve(settings.model_copy(update=short))
             network = self._untrained(METHODS["erm"], used, 0)
-            with seeded(0, network.device):
-                history = fit(network, sources, cross_entropy, {}, used, 0, f"reference → {target}")
+            label = f"reference → {target or 'all'}"
+            fit(network, sources, cross_entropy, {}, used, label=label, checkpoint=checkpoint)
             found = realism.derive(_judge(network, sources, used))
-            tables = {name: getattr(found, name).to_dict("list") for name in ("sweeps", "trials")}
             record = self._record("reference", target, 0, used)
-            record |= {"history": asdict(history), "derivation": vars(found) | tables}
-            return Result(record, network)
+            return Result(record | {"derivation": found.as_json()}, network)
 
-        ignored = {"device", "policy", "skip_operations", *CONTRASTIVE, *PAIRWISE, *SEARCH}
-        identity = self._identity(target, settings, ignored | {"evaluations"})
-        return stored_run(identity | {"realism": realism.REVISION}, settings.device, train)[0]
+        ignored = unread("erm", settings.model_copy(update={"policy": "tuned"}))
+        ignored |= {"policy", "evaluations", "hindsight", "views", "augmented_images"}
+        identity = self._identity(target, settings, ignored) | {"realism": realism.REVISION}
+        return stored_run(identity, settings.device, train)[0]
 
-    def _train(self, method: Method, target: str | None, seed: int, changes: Any) -> Result:
+    def _train(
+        self, method: Method, target: str | None, seed: int, changes: Any, checkpoint: Path
+    ) -> Result:
         settings = self._settings(method, changes)
-        sources = split_sources(self.data, target, settings)
+        sources = self._sources(target, settings)
         policy = self._policy(target, settings)
         base = self.run(method.builds_on, target, seed, **changes) if method.builds_on else None
         started = time.perf_counter()
@@ -216,19 +251,20 @@ class Study:
                 return network.embed(images)
             return torch.as_tensor(base.arrays[f"{part}_features"], device=network.device)
 
-        arrays, notes = {}, {}
-        with seeded(seed, network.device):
-            if base is None:
-                label = f"{method.name} → {target}, seed {seed}"
-                history = fit(network, sources, method.loss, policy, settings, seed, label)
-            else:
-                history = base.history
-                network.load_state_dict(base.network().state_dict(), strict=False)
-            validation = features("val", sources.validation)
-            if method.finish:
-                known = SourceFeatures(features("train", sources.train), validation)
+        snapshots: list[Weights] | None = [] if settings.hindsight else None
+        if base is None:
+            label = f"{method.name} → {target or 'all'}, seed {seed}"
+            options: Any = {"label": label, "checkpoint": checkpoint, "snapshots": snapshots}
+            history = fit(network, sources, method.loss, policy, settings, seed, **options)
+        else:
+            history = base.history
+            network.load_state_dict(base.network().state_dict(), strict=False)
+        arrays, notes, validation = {}, {}, features("val", sources.validation)
+        if method.finish:
+            known = SourceFeatures(features("train", sources.train), validation)
+            with seeded(seed, network.device):
                 notes = method.finish(network, known, sources, settings)
-                arrays["train_features"] = known.train.cpu().numpy()
+            arrays["train_features"] = known.train.cpu().numpy()
         arrays |= _predictions("val", network, sources.validation, validation)
         val_score = score(settings.metric, arrays["val_probabilities"], arrays["val_labels"])
         scores: dict[str, Any] = {"val_score": val_score}
@@ -237,10 +273,12 @@ class Study:
         if target is not None:
             held_out = self.images(target)
             arrays |= _predictions("target", network, held_out, features("target", held_out))
-            for metric in ("accuracy", "balanced_accuracy", "auc"):
-                value = score(metric, arrays["target_probabilities"], held_out.labels)
-                scores[metric] = None if np.isnan(value) else value
-            scores["n_target"] = len(held_out)
+            scores |= _target_scores(arrays["target_probabilities"], held_out.labels)
+            if snapshots:
+                probe = replace(sources, validation=held_out)
+                notes["target_by_step"] = by_step = _in_hindsight(network, snapshots, probe)
+                chosen = by_step[history.checked_steps.index(history.selected_step)]
+                scores["hindsight"] = max(by_step) - chosen
         seconds = time.perf_counter() - started + (base.record["seconds"] if base else 0)
         record = self._record(method.name, target, seed, settings)
         record |= {"scores": scores, "seconds": round(seconds, 1), "notes": notes}
@@ -254,32 +292,43 @@ class Study:
             "class_names": list(self.data.class_names),
             "domain_names": list(self.data.domain_names),
             "settings": used.model_dump(mode="json"),
-            "device": device_name(choose_device(used.device)),
+            "body": _body_name(used) if used.frozen else None,
+            "device": device_name(choose_device(used.device), used.precision),
             "peak_memory_gb": peak_memory_gb(),
         }
 
 
-def _is_derived(settings: Settings) -> bool:
-    return isinstance(settings.policy, str) and settings.policy in realism.STRENGTHS
+def _weights_id(weights: str) -> str:
+    """A file counts by its content, wherever it lies."""
+    if weights in ("auto", "random"):
+        return weights
+    with Path(weights).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _ignored(method: Method, settings: Settings) -> set[str]:
-    """The settings that cannot change this run, and so stay out of its id."""
-    return {"device", *method.ignores, *({"skip_operations"} if _is_derived(settings) else REALISM)}
+def _body_name(settings: Settings) -> str:
+    return "body-" + short_hash([settings.backbone, settings.size, _weights_id(settings.weights)])
 
 
 def _judge(reference: Network, sources: Sources, used: Settings) -> realism.Judge:
     return realism.Judge(reference, sources.validation.sample(used.realism_images), used.metric)
 
 
-def _derivation(reference: Run) -> realism.Derivation:
-    stored = reference.record["derivation"]
-    policies = {
-        strength: {name: tuple(values) for name, values in policy.items()}
-        for strength, policy in stored["policies"].items()
-    }
-    tables = {name: pd.DataFrame(stored[name]) for name in ("sweeps", "trials")}
-    return realism.Derivation(**stored | tables | {"policies": policies})
+def _target_scores(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    values = {m: score(m, probabilities, labels) for m in ("accuracy", "balanced_accuracy", "auc")}
+    correct = results.pack(probabilities.argmax(axis=1) == labels)
+    defined = {metric: None if np.isnan(value) else value for metric, value in values.items()}
+    return defined | {"n_target": len(labels), "correct": correct}
+
+
+def _in_hindsight(network: Network, snapshots: list[Weights], probe: Sources) -> list[float]:
+    """The target accuracy of every checkpoint. It is reported, and never feeds a result."""
+    kept, scores = {key: value.clone() for key, value in network.learned().items()}, []
+    for weights in snapshots:
+        network.load_state_dict(weights, strict=False)
+        scores.append(score("accuracy", network.validate(probe), probe.validation.labels))
+    network.load_state_dict(kept, strict=False)
+    return scores
 
 
 def _predictions(

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from dgutils.backbones import Backbone
 from dgutils.runtime import keep_freed_memory, mixed_precision
@@ -16,12 +17,16 @@ __all__ = ["Network"]
 
 PIXELS_AT_ONCE = {"cpu": 2**19, "mps": 2**22, "cuda": 2**24}
 
+Alter = Callable[[Tensor], Tensor]
+
 
 class Network(nn.Module):
     """f, then h. A method that needs other layers subclasses it."""
 
     def __init__(self, settings: Settings, n_classes: int) -> None:
         super().__init__()
+        self.settings = settings
+        self.memory: dict[str, Tensor] = {}  # what a method carries from epoch to epoch
         self.backbone = Backbone(settings)
         self.head: nn.Module = nn.Linear(self.backbone.width, n_classes)
 
@@ -33,6 +38,12 @@ class Network(nn.Module):
         """Move to the device, in the memory layout that convolutions run fastest in."""
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def learned(self) -> dict[str, Tensor]:
+        """The state dict, less a frozen body."""
+        state = self.state_dict()
+        fixed = ("backbone.body.",) if self.settings.frozen else ()
+        return {key: state[key] for key in state if not key.startswith(fixed)}
+
     def features(self, images: Tensor) -> Tensor:
         return self.backbone(images)
 
@@ -42,19 +53,33 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.classify(self.features(images))
 
+    def batch_count(self) -> int:
+        """How many images to infer on at once."""
+        return max(1, PIXELS_AT_ONCE[self.device.type] // self.settings.size**2)
+
     @torch.no_grad()
-    def embed(self, images: Images, alter: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """The features of any number of images, each batch passed through `alter` first."""
+    def over(self, images: Images, function: Alter, alter: Alter | None, label: str) -> Tensor:
+        """`function` of any number of images, each batch passed through `alter` first.
+
+        Unaltered images get full precision, so that a prediction is the same on any hardware.
+        """
         keep_freed_memory()
         self.eval()
-        count = max(1, PIXELS_AT_ONCE[self.device.type] // images.batch([0])[0, 0].numel())
-        parts = []
-        for start in range(0, len(images), count):
+        count, parts = self.batch_count(), []
+        starts = range(0, len(images), count)
+        for start in tqdm(starts, label, unit="batch", delay=10, mininterval=2, leave=False):
             batch = images.batch(slice(start, start + count), self.device)
             batch = alter(batch) if alter else batch
-            with mixed_precision(self.device):
-                parts.append(self.features(batch).float())
+            with mixed_precision(self.device, self.settings.precision if alter else "float32"):
+                parts.append(function(batch).float())
         return torch.cat(parts)
+
+    @torch.no_grad()
+    def embed(self, images: Images, alter: Alter | None = None) -> Tensor:
+        """The features of any number of images, each batch passed through `alter` first."""
+        if images.cache and self.settings.frozen and not alter:
+            return self.eval().features(images.cache.clean(self, images))
+        return self.over(images, self.features, alter, "features")
 
     @torch.no_grad()
     def probabilities(self, features: Tensor) -> np.ndarray:
@@ -64,3 +89,6 @@ class Network(nn.Module):
     def validate(self, sources: Sources) -> np.ndarray:
         """Class probabilities on source validation, by which `fit` selects a checkpoint."""
         return self.probabilities(self.embed(sources.validation))
+
+    def before_epoch(self, sources: Sources, progress: float) -> None:
+        """`fit` calls this before each pass over the sources, with the share of training done."""

@@ -2,18 +2,19 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import yaml
 
 from dgutils.errors import UserError, unknown
+from dgutils.profiles import PROFILES, profile_values
 from dgutils.settings import (
     BACKBONES,
     METHOD_NAMES,
-    PROFILES,
     Settings,
     checked_weights,
-    profile_values,
+    obstacle,
     validated,
 )
 
@@ -21,6 +22,11 @@ __all__: list[str] = []
 
 PARAMETERS = ("data", "backbone", "profile", "methods", "targets", "seeds", "settings")
 LARGEST_SEED = 2**32 - 1
+RESIZABLE = ("small-cnn", "resnet18", "resnet50", "alexnet")
+WEIGHTS_FILES = {
+    "alexnet": "torchvision's ImageNet checkpoint (alexnet-owt-7be5be79.pth)",
+    "caffenet": "the Caffe weights as JiGen converted them (alexnet_caffe.pth.tar)",
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,8 @@ class Plan:
 
     def settings_for(self, method: str = "", /, **changes: Any) -> Settings:
         changed = self.settings | changes
-        values = profile_values(self.profile, self.backbone, self.data, method)
+        frozen = validated({"frozen": changed.get("frozen", self.backbone == "dinov2-small")})
+        values = profile_values(self.profile, self.backbone, self.data, method, frozen.frozen)
         if "epochs" in changed:
             values.pop("steps", None)
         if changed.get("weights") == "random":
@@ -64,7 +71,7 @@ def read_plan(
     names = _names("targets", targets)
     plan = Plan(
         data=data,
-        backbone=_one_of("backbone", backbone, BACKBONES),
+        backbone=_backbone(backbone),
         profile=_one_of("profile", profile, PROFILES),
         methods=tuple(_one_of("method", m, known_methods) for m in _names("methods", methods)),
         targets=() if targets == "all" else names,
@@ -73,12 +80,47 @@ def read_plan(
     )
     if {"epochs", "steps"} <= {key for key, value in plan.settings.items() if value is not None}:
         raise UserError("Set either epochs or steps: each fixes the length of a run.")
-    if plan.settings_for().weights == "auto" and plan.backbone == "alexnet":
-        raise UserError(
-            "AlexNet needs a weights file: set weights to the path of torchvision's ImageNet "
-            "checkpoint (alexnet-owt-7be5be79.pth), or to 'random' to train from scratch."
-        )
+    _check_backbone(plan.settings_for())
+    for method in plan.methods:
+        if reason := obstacle(method, plan.settings_for(method)):
+            raise UserError(reason)
     return plan
+
+
+def _backbone(name: object) -> str:
+    """One of ours, or else timm's. `timm/resnet18` names timm's where both have one."""
+    name = str(name).strip().casefold()
+    if name in BACKBONES:
+        return name
+    import timm  # loads torch, which takes seconds
+
+    bare = name.removeprefix("timm/")
+    if not timm.is_model(bare) or ("." in bare and bare not in timm.list_pretrained()):
+        nearest = get_close_matches(bare, [*BACKBONES, *timm.list_pretrained()], n=1, cutoff=0.5)
+        hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+        raise UserError(
+            f"Unknown backbone '{name}'.{hint} Choose from: {', '.join(BACKBONES)}, "
+            "or any of timm's models."
+        )
+    return name if bare in BACKBONES else bare
+
+
+def _check_backbone(settings: Settings) -> None:
+    name = settings.backbone
+    if settings.weights == "auto" and name in WEIGHTS_FILES:
+        raise UserError(
+            f"{name} needs a weights file: set weights to the path of {WEIGHTS_FILES[name]}, "
+            "or to 'random' to train from scratch."
+        )
+    untrained = settings.weights == "random" or (name, settings.weights) == ("small-cnn", "auto")
+    if settings.frozen and untrained:
+        raise UserError(f"A frozen {name} needs trained weights: name a file, or set frozen=false.")
+    if name == "dinov2-small" and settings.size % 14:
+        raise UserError(f"dinov2-small needs a size that is a multiple of 14, not {settings.size}.")
+    if settings.start_size and not settings.frozen and name not in RESIZABLE:
+        raise UserError(f"start_size works with {', '.join(RESIZABLE)}, and not with {name}.")
+    if settings.frozen_stages and (name == "dinov2-small" or name not in BACKBONES):
+        raise UserError(f"{name} has no stages to freeze. Set frozen=true to freeze all of it.")
 
 
 def chosen_targets(plan: Plan, domain_names: Collection[str]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,10 @@ STRENGTHS: dict[str, tuple[float, tuple[float, ...]]] = {
     "tuned": (5, (5, 4, 3, 2, 1, 0, -100)),
     "strong": (10, (10, 20, 40, 100)),
 }
+# dascl++ adds these to the tuned policy. Each may cost this many points over all images.
+STYLES = ("fourier", "convolve", "edges")
+STYLE_DROP, STYLE_SHARE = 10, 0.3
+_TABLES = ("sweeps", "trials")
 
 
 @dataclass(frozen=True)
@@ -39,14 +44,28 @@ class Derivation:
     trials: pd.DataFrame  # a row for each composed policy that was tried
     policies: dict[str, Policy]
 
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {name: getattr(self, name).to_dict("list") for name in _TABLES}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        policies = {
+            strength: {name: tuple(values) for name, values in policy.items()}
+            for strength, policy in stored["policies"].items()
+        }
+        tables = {name: pd.DataFrame(stored[name]) for name in _TABLES}
+        return cls(**stored | tables | {"policies": policies})
+
 
 class Judge:
     """A model trained on clean sources, and validation images to try augmentations on."""
 
     def __init__(self, reference: Network, images: Images, metric: str) -> None:
         self.reference, self.images, self.metric = reference, images, metric
-        self.clean = reference.probabilities(reference.embed(images))
+        # Through the same arithmetic as the altered images, or rounding would count as a drop.
+        self.clean = reference.probabilities(reference.embed(images, lambda batch: batch))
         self.clean_score = score(metric, self.clean, images.labels)
+        self._checked: dict[object, dict[str, float]] = {}
 
     def measure(self, alter: Callable[..., Tensor]) -> dict[str, float]:
         """Both terms of Eq. 3 and the drop from the clean score, in percent."""
@@ -70,7 +89,10 @@ class Judge:
 
     def check(self, policy: Policy) -> dict[str, float]:
         """A whole policy, drawn as in training."""
-        return self.measure(partial(augment.apply, policy=policy))
+        key = tuple(policy.items())
+        if key not in self._checked:
+            self._checked[key] = self.measure(partial(augment.apply, policy=policy))
+        return self._checked[key]
 
 
 def largest_magnitude(sweep: pd.DataFrame, allowed_drop: float) -> float:
@@ -95,6 +117,11 @@ def compose(sweeps: pd.DataFrame, allowed_drop: float) -> Policy:
     }
 
 
+def admitted_share(drop: float) -> float:
+    """How often a change of style may be used, given what it costs when every image gets it."""
+    return round(min(STYLE_SHARE, STYLE_DROP / max(drop, 1)), 3)
+
+
 def derive(judge: Judge) -> Derivation:
     """Operations that pass alone can fail together, so each composed policy is judged too."""
     operations = tqdm(CANDIDATES, desc="realism test", unit="operation", mininterval=2, leave=False)
@@ -109,6 +136,11 @@ def derive(judge: Judge) -> Derivation:
             trials.append({"policy": strength, "allowed_drop": allowed_drop, **result, "met": met})
             if met:
                 break
+    styles = {name: judge.check({name: (1, 1)}) for name in STYLES}
+    shares = {name: admitted_share(result["drop"]) for name, result in styles.items()}
+    policies["styled"] = {**policies["tuned"], **{name: (1, shares[name]) for name in STYLES}}
+    trials += [{"policy": name, **result} for name, result in styles.items()]
+    trials.append({"policy": "styled", **judge.check(policies["styled"])})
     return Derivation(
         judge.metric, len(judge.images), judge.clean_score, sweeps, pd.DataFrame(trials), policies
     )

@@ -1,11 +1,16 @@
 """The rows of results.csv, and how they get from a notebook's kernel to the batch."""
 
 import csv
+import io
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+
+from dgutils.home import write_atomically
 
 __all__ = ["COLUMNS"]
 
@@ -13,7 +18,10 @@ COLUMNS = (
     "data", "backbone", "profile", "method", "variant", "target", "seed", "val_score",
     "accuracy", "balanced_accuracy", "auc", "n_target", "seconds", "device", "run_id",
 )  # fmt: skip
+# details.csv: which target images each run got right, and the gain of selecting on the target.
+DETAILS = ("run_id", "correct", "hindsight")
 LOG_VARIABLE = "DGUTILS_RUN_LOG"
+OUT_VARIABLE = "DGUTILS_OUT"
 
 Row = dict[str, Any]  # the columns, and `trained`
 
@@ -21,29 +29,42 @@ Row = dict[str, Any]  # the columns, and `trained`
 def record(row: Mapping[str, Any], trained: bool) -> None:
     """Tell the batch that is running this notebook, if there is one, about a run."""
     if log := os.environ.get(LOG_VARIABLE):
-        line = {column: row[column] for column in COLUMNS} | {"trained": trained}
+        line = {column: row.get(column) for column in (*COLUMNS, *DETAILS)} | {"trained": trained}
         with Path(log).open("a", encoding="utf-8") as file:
             print(json.dumps(line, default=lambda scalar: scalar.item()), file=file)
 
 
 def read_log(log: Path) -> list[Row]:
-    """One row for each run, in the order first asked for. `trained` if it ever was."""
-    rows: dict[str, Row] = {}
     # A killed kernel can leave half a line after the last newline.
-    for line in log.read_text(encoding="utf-8").split("\n")[:-1]:
-        row = json.loads(line, parse_constant=lambda _: None)
-        rows.setdefault(row["run_id"], row)["trained"] |= row["trained"]
-    return list(rows.values())
+    lines = log.read_text(encoding="utf-8").split("\n")[:-1]
+    return once_each(json.loads(line, parse_constant=lambda _: None) for line in lines)
 
 
-def write_csv(rows: Iterable[Row], path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(COLUMNS)
-        writer.writerows([_cell(row[column]) for column in COLUMNS] for row in rows)
+def once_each(rows: Iterable[Row]) -> list[Row]:
+    """One row for each run, in the order first asked for. `trained` if it ever was."""
+    runs: dict[str, Row] = {}
+    for row in rows:
+        runs.setdefault(row["run_id"], dict(row))["trained"] |= row["trained"]
+    return list(runs.values())
 
 
-def _cell(value: Any) -> Any:
+def write_csv(rows: Iterable[Row], path: Path, columns: Sequence[str] = COLUMNS) -> None:
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([csv_cell(row.get(column)) for column in columns] for row in rows)
+    write_atomically(path, text.getvalue().encode())
+
+
+def pack(correct: np.ndarray) -> str:
+    """One bit for each image. The letter in front keeps a spreadsheet from reading a number."""
+    return "x" + np.packbits(correct).tobytes().hex()
+
+
+def unpack(text: str, count: int) -> np.ndarray:
+    return np.unpackbits(np.frombuffer(bytes.fromhex(text[1:]), np.uint8), count=count) > 0
+
+
+def csv_cell(value: Any) -> Any:
     if isinstance(value, float):
         return round(value, 4)
     # A spreadsheet would run this text as a formula.

@@ -34,13 +34,17 @@ def choose_device(name: str = "auto") -> torch.device:
     name = {"auto": present[0], "cuda": "cuda:0"}.get(name, name)
     if name not in present:
         raise UserError(f"This machine has no device {name}. It has: {', '.join(present)}.")
+    if name.startswith("cuda"):
+        torch.backends.cudnn.benchmark = True  # every batch has one of a few shapes
     return torch.device(name)
 
 
-def device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else device.type
+def device_name(device: torch.device, precision: str = "auto") -> str:
+    kind = str(training_dtype(device, precision)).removeprefix("torch.")
+    if device.type == "cpu":
+        threads = torch.get_num_threads()
+        return f"cpu ({threads} thread{'s' * (threads > 1)}, {kind})"
+    return f"{torch.cuda.get_device_name(device) if device.type == 'cuda' else 'mps'} ({kind})"
 
 
 def peak_memory_gb() -> float | None:
@@ -53,15 +57,21 @@ def peak_memory_gb() -> float | None:
     return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 2)
 
 
-def needs_loss_scaling(device: torch.device) -> bool:
-    """Older GPUs have float16 only, in which small gradients vanish."""
-    return device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
+def training_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
+    """Half precision where the hardware has it. Emulated, it is far slower than float32."""
+    if precision == "float32" or device.type == "mps":
+        return torch.float32
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    if device.type != "cuda":
+def mixed_precision(device: torch.device, precision: str = "auto") -> torch.autocast:
+    dtype = training_dtype(device, precision)
+    if dtype == torch.float32:
         return torch.autocast("cpu", enabled=False)
-    return torch.autocast("cuda", torch.float16 if needs_loss_scaling(device) else torch.bfloat16)
+    return torch.autocast(device.type, dtype)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Every setting of a run, and the profiles that fill them in. Imports no torch."""
+"""Every setting of a run, and which methods read it. Imports no torch."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,14 +10,13 @@ from dgutils.errors import UserError, unknown
 
 __all__ = ["Settings"]
 
-PROFILES = ("smoke", "laptop", "paper")
-BACKBONES = ("small-cnn", "resnet18", "alexnet")
-METHOD_NAMES = ("erm", "erm+aug", "erm+cl", "dascl", "ddmn", "gnndm")
+BACKBONES = ("small-cnn", "resnet18", "resnet50", "alexnet", "caffenet", "dinov2-small")
 
 OperationName = Literal[
-    "crop", "flip", "rotate", "jitter", "hue", "greyscale", "blur", "noise", "erase"
-]
-PolicyName = Literal["auto", "none", "conservative", "weak", "tuned", "strong", "ddmn"]
+    "crop", "flip", "rotate", "jitter", "hue", "greyscale", "blur", "noise", "erase",
+    "fourier", "convolve", "edges",
+]  # fmt: skip
+PolicyName = Literal["auto", "none", "conservative", "weak", "tuned", "strong", "styled", "ddmn"]
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -41,7 +40,11 @@ class Settings(BaseModel):
     backbone: str = "resnet18"
     weights: str = "auto"  # "auto", "random" or a file
     size: Annotated[Count, Field(ge=16, le=1024)] = 224
+    start_size: Annotated[Count, Field(ge=16)] | None = None  # training grows from it to `size`
     frozen_stages: Annotated[Whole, Field(le=4)] = 0
+    frozen: bool = False  # cache the backbone's features, and train an adapter on them
+    views: Annotated[Whole, Field(le=32)] = 0  # augmented copies in that cache
+    augmented_images: Count = 1000  # of each domain, in each view
 
     epochs: Count = 30
     steps: Count | None = None  # replaces `epochs`
@@ -55,6 +58,7 @@ class Settings(BaseModel):
 
     val_fraction: Annotated[Positive, Field(lt=1)] = 0.1
     metric: Literal["auto", "accuracy", "balanced_accuracy", "auc"] = "auto"
+    hindsight: bool = False  # also score every checkpoint on the target, as a diagnostic
     image_limit: Annotated[Count, Field(ge=20)] | None = None  # for each domain
     skip_unreadable: bool = False
 
@@ -66,6 +70,9 @@ class Settings(BaseModel):
 
     contrastive_weight: Amount | Literal["auto"] = "auto"
     temperature: Positive = 0.07
+    projector: Whole = 0  # the width of a projection before the contrastive loss
+
+    clusters: Annotated[Count, Field(ge=2, le=16)] = 3  # MMLD's latent domains
 
     pairwise_temperature: Positive = 0.1
     classifier_steps: Count = 300
@@ -75,16 +82,54 @@ class Settings(BaseModel):
     search_steps: Whole = 300
     prior_penalty: Amount = 0.0
 
+    precision: Literal["auto", "float32"] = "auto"  # of training; predictions are float32
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
 
 
-# Settings that only some runs read. Changing one does not retrain the others.
-REALISM = frozenset({"reference_share", "realism_images"})
-CONTRASTIVE = frozenset({"contrastive_weight", "temperature"})
-PAIRWISE = frozenset({"pairwise_temperature", "classifier_steps"})
-SEARCH = frozenset(
-    {"vae_steps", "latent_size", "reconstruction_weight", "search_steps", "prior_penalty"}
-)
+_CONTRASTIVE = {"contrastive_weight", "temperature", "projector"}
+_PAIRWISE = {"pairwise_temperature", "classifier_steps"}
+_SEARCH = {"vae_steps", "latent_size", "reconstruction_weight", "search_steps", "prior_penalty"}
+# Each method, with the settings that only some methods read.
+READS: dict[str, set[str]] = {
+    "erm": set(),
+    "erm+aug": set(),
+    "erm+cl": _CONTRASTIVE,
+    "dascl": _CONTRASTIVE,
+    "dascl++": _CONTRASTIVE,
+    "mmld": {"clusters"},
+    "ddmn": _PAIRWISE,
+    "gnndm": _PAIRWISE | _SEARCH,
+}
+METHOD_NAMES = tuple(READS)
+DERIVED_POLICIES = ("weak", "tuned", "strong", "styled")
+
+
+def unread(method: str, settings: Settings) -> set[str]:
+    """The settings that cannot change this run, and so stay out of its id."""
+    special = set().union(*READS.values())
+    ignored = {"device", *special} - READS.get(method, special)
+    derived = settings.policy in DERIVED_POLICIES
+    ignored |= {"skip_operations"} if derived else {"reference_share", "realism_images"}
+    if not settings.frozen:
+        return ignored | {"views", "augmented_images"}
+    ignored |= {"start_size", "frozen_stages"}
+    return ignored if settings.views else ignored | {"augmented_images", "skip_operations"}
+
+
+def obstacle(method: str, settings: Settings) -> str:
+    """Why a method cannot apply under these settings; empty if it can."""
+    if method in ("dascl++", "mmld"):
+        if settings.frozen:
+            return f"{method} works on early layers, which a frozen backbone does not train."
+        if settings.backbone == "dinov2-small" or settings.backbone not in BACKBONES:
+            return f"{method} needs the early layers of small-cnn, a ResNet or an AlexNet."
+    chosen = settings.policy not in ("auto", "none")
+    if settings.frozen and not settings.views and (method == "erm+aug" or chosen):
+        return (
+            f"{method} has nothing to augment: this frozen backbone caches one clean view. "
+            "Set views=1, or more."
+        )
+    return ""
 
 
 def validated(values: Mapping[str, Any]) -> Settings:
@@ -110,62 +155,6 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> UserError:
         return unknown(f"value of {key}:", problem["input"], choices)
     reason = problem["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
     return UserError(f"The setting {key} cannot be {value!r}: {reason}.")
-
-
-_ONE_CYCLE = {"optimizer": "adamw", "schedule": "one-cycle", "weight_decay": 0.01}
-_LAPTOP: dict[str, dict[str, Any]] = {
-    "small-cnn": {**_ONE_CYCLE, "steps": 300, "batch_size": 64, "lr": 6e-3, "evaluations": 3},
-    "resnet18": {
-        **_ONE_CYCLE,
-        "size": 160,
-        "frozen_stages": 2,
-        "steps": 320,
-        "batch_size": 32,
-        "lr": 1.5e-4,
-        "evaluations": 2,
-        "reference_share": 0.25,
-        "realism_images": 256,
-    },
-    "alexnet": {**_ONE_CYCLE, "steps": 300, "batch_size": 64, "lr": 5e-5, "evaluations": 3},
-}
-_SMOKE = {
-    "steps": 4,
-    "batch_size": 16,
-    "evaluations": 2,
-    "image_limit": 100,
-    "realism_images": 24,
-    "classifier_steps": 20,
-    "vae_steps": 20,
-    "search_steps": 10,
-}
-# GNNDM's paper prints no training settings. These are from its authors' later code.
-_PAPER_DDMN = {
-    "optimizer": "lars",
-    "schedule": "constant",
-    "epochs": 200,
-    "head_lr_factor": 1.0,
-    "weight_decay": 0.0,
-    "search_steps": 20_000,
-    "vae_steps": 5000,
-}
-
-
-def profile_values(profile: str, backbone: str, data: str, method: str = "") -> dict[str, Any]:
-    """What a profile sets, for one backbone, data set and method."""
-    values: dict[str, Any] = {"backbone": backbone}
-    if profile != "paper":
-        values |= _LAPTOP[backbone]
-    elif method in ("ddmn", "gnndm"):
-        values |= _PAPER_DDMN | ({} if data == "digits" else {"policy": "ddmn"})
-    if profile == "smoke":
-        values |= _SMOKE | {"size": 64}
-    if backbone == "small-cnn":
-        values |= {"size": 32, "head_lr_factor": 1.0}
-    if data == "digits":
-        values["skip_operations"] = ("flip", "hue")
-        if backbone == "resnet18":
-            values["size"] = 64
-    return values
 
 
 def variant(settings: Settings, usual: Settings, ignored: set[str]) -> str:

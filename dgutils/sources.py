@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from dgutils.data import Domains
+from dgutils.data.cache import forget_pages
 from dgutils.errors import UserError
+from dgutils.frozen import FeatureCache
 from dgutils.scores import suitable_metric
 from dgutils.settings import Settings
 
@@ -25,21 +28,33 @@ class Images:
     rows: np.ndarray
     labels: np.ndarray
     domains: np.ndarray
+    cache: FeatureCache | None = field(default=None, repr=False)  # for a frozen backbone
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, which: Any) -> "Images":
-        return Images(self._pixels, self.rows[which], self.labels[which], self.domains[which])
+        return replace(
+            self, rows=self.rows[which], labels=self.labels[which], domains=self.domains[which]
+        )
 
     def sample(self, count: int) -> "Images":
         """At most `count` images, always the same ones, with the classes as even as can be."""
         return self.take(np.sort(_interleaved(self.labels)[:count]))
 
-    def batch(self, which: Any = slice(None), device: torch.device = CPU) -> Tensor:
-        """Images as floats from 0 to 1, count × 3 × height × width."""
-        pixels = torch.as_tensor(self._pixels[self.rows[which]]).to(device, non_blocking=True)
-        return pixels.permute(0, 3, 1, 2).contiguous().float().div_(255)
+    def batch(self, which: Any = slice(None), device: torch.device = CPU, size: int = 0) -> Tensor:
+        """Images as floats from 0 to 1, count × 3 × height × width, shrunk to `size` if given."""
+        rows: Any = self.rows[which]
+        if isinstance(self._pixels, Tensor):
+            rows = torch.as_tensor(rows).to(self._pixels.device, non_blocking=True)
+        pixels = torch.as_tensor(self._pixels[rows])
+        forget_pages(self._pixels)
+        pixels = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2)
+        if size and size != pixels.shape[2]:
+            # Only the CPU resizes bytes, which it does several times as fast as floats.
+            pixels = pixels if device.type == "cpu" else pixels.float()
+            pixels = interpolate(pixels, size, mode="bilinear", antialias=True)
+        return pixels.contiguous().float().div_(255)
 
     def resident_on(self, device: torch.device) -> "Images":
         """The same images held on a GPU, if they take less than a third of its free memory."""
@@ -67,22 +82,26 @@ class Sources:
         return settings.model_copy(update={"metric": metric, "batch_size": batch_size})
 
 
-def domain_images(data: Domains, domain: str, settings: Settings) -> Images:
+def domain_images(
+    data: Domains, domain: str, settings: Settings, cache: FeatureCache | None = None
+) -> Images:
     rows = np.flatnonzero(data.domains == data.domain_names.index(domain))
-    images = Images(data.images, rows, data.labels[rows], data.domains[rows])
+    images = Images(data.images, rows, data.labels[rows], data.domains[rows], cache)
     return images.sample(settings.image_limit) if settings.image_limit else images
 
 
-def split_sources(data: Domains, target: str | None, settings: Settings) -> Sources:
+def split_sources(
+    data: Domains, target: str | None, settings: Settings, cache: FeatureCache | None = None
+) -> Sources:
     """Pool every domain but the target. The split is the same for every method and seed."""
     names = [name for name in data.domain_names if name != target]
     parts = [domain_images(data, name, settings) for name in names]
     rows = np.concatenate([part.rows for part in parts])
-    pooled = Images(data.images, rows, data.labels[rows], data.domains[rows])
+    pooled = Images(data.images, rows, data.labels[rows], data.domains[rows], cache)
     if data.groups is None:
         held = np.concatenate([_stratified(part.labels, settings.val_fraction) for part in parts])
     else:
-        held = _by_group(data.groups[rows], settings.val_fraction)
+        held = _by_group(data.groups[rows], pooled.labels, settings.val_fraction)
     if len(np.unique(pooled.labels[~held])) < 2 or not held.any():
         raise UserError(
             f"The sources ({', '.join(names)}) have too few images: training needs two classes, "
@@ -110,8 +129,11 @@ def _stratified(labels: np.ndarray, fraction: float) -> np.ndarray:
     return _ranks(labels) < np.round(counts * fraction).clip(1, counts - 1)[labels]
 
 
-def _by_group(groups: np.ndarray, fraction: float) -> np.ndarray:
+def _by_group(groups: np.ndarray, labels: np.ndarray, fraction: float) -> np.ndarray:
+    """Whole groups, stratified by the rarest class in each, so that validation has rare cases."""
+    rarest_first = np.argsort(np.bincount(labels)[labels], kind="stable")
     # In order of appearance, because the groups' numbers depend on the target's groups too.
-    distinct = groups[np.sort(np.unique(groups, return_index=True)[1])]
-    count = max(1, round(len(distinct) * fraction))
-    return np.isin(groups, np.random.default_rng(0).permutation(distinct)[:count])
+    first = rarest_first[np.sort(np.unique(groups[rarest_first], return_index=True)[1])]
+    held = _stratified(labels[first], fraction)
+    held[-1] |= not held.any()
+    return np.isin(groups, groups[first[held]])

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
+import torch
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from dgutils import __version__
 from dgutils.errors import UserError
-from dgutils.home import atomic_folder, home
-from dgutils.methods import METHODS
+from dgutils.home import atomic_folder, home, locked
+from dgutils.methods import network_class
 from dgutils.network import Network
 from dgutils.runtime import choose_device, seeded
 from dgutils.settings import Settings
@@ -70,37 +72,63 @@ class Run:
     def network(self) -> Network:
         """The selected weights, ready to predict."""
         device = choose_device(self.device)
-        kind = (
-            METHODS[self.record["method"]].network if self.record["method"] in METHODS else Network
-        )
         with seeded(0, device):
+            kind = network_class(self.record["method"])
             network = kind(self.settings, len(self.record["class_names"]))
-        network.load_state_dict(load_file(self.folder / "weights.safetensors"))
+        state = load_file(self.folder / "weights.safetensors")
+        if body := self.record["body"]:
+            state |= load_file(self.folder.parent / body / "weights.safetensors")
+        network.load_state_dict(state)
         return network.place(device).eval()
 
 
+def short_hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def run_folder(identity: Mapping[str, Any]) -> Path:
+    return home() / "runs" / short_hash(identity)
+
+
 def stored_run(
-    identity: Mapping[str, Any], device: str, train: Callable[[], Result]
+    identity: Mapping[str, Any], device: str, train: Callable[[Path], Result]
 ) -> tuple[Run, bool]:
-    """The run with this identity, and whether it had to be trained."""
-    run_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
-    folder, trained = home() / "runs" / run_id, False
+    """The run with this identity, and whether it had to be trained.
+
+    `train` is given the file in which to keep its progress.
+    """
+    folder, trained = run_folder(identity), False
     if not folder.is_dir():
+        unfinished = home() / "unfinished" / folder.name
         # A second process that wants the same run waits for it.
-        with FileLock(home() / "locks" / run_id):
+        with locked(folder.name):
             if trained := not folder.is_dir():
-                _write(folder, identity, train())
+                for draft in folder.parent.glob(f".draft-{folder.name}-*"):  # of a killed process
+                    shutil.rmtree(draft, ignore_errors=True)
+                _write(folder, identity, train(unfinished / "checkpoint.pt"))
+            shutil.rmtree(unfinished, ignore_errors=True)
     return Run(folder, _read_record(folder), device), trained
+
+
+def serialised(state: Mapping[str, Tensor]) -> bytes:
+    # Copied, since safetensors refuses tensors that share memory.
+    layout = torch.contiguous_format
+    return save({key: value.cpu().clone(memory_format=layout) for key, value in state.items()})
 
 
 def _write(folder: Path, identity: Mapping[str, Any], result: Result) -> None:
     versions = {name: version(name) for name in ("torch", "torchvision", "numpy")}
     versions |= {"dgutils": __version__, "python": platform.python_version()}
     record = {"format": FORMAT, "identity": identity, "versions": versions} | result.record
-    weights = {key: value.cpu().contiguous() for key, value in result.network.state_dict().items()}
+    learned, body = result.network.learned(), folder.parent / str(record["body"])
+    if record["body"] and not body.is_dir():  # one copy serves every run on a frozen backbone
+        state = result.network.state_dict()
+        with atomic_folder(body) as draft:
+            fixed = {key: state[key] for key in state if key not in learned}
+            (draft / "weights.safetensors").write_bytes(serialised(fixed))
     with atomic_folder(folder) as draft:
         (draft / "run.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
-        (draft / "weights.safetensors").write_bytes(save(weights))
+        (draft / "weights.safetensors").write_bytes(serialised(learned))
         np.savez(draft / "arrays.npz", allow_pickle=False, **result.arrays)
 
 

@@ -1,8 +1,9 @@
 """The one training loop. It is handed sources, and never the target."""
 
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,28 +11,22 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dgutils import augment
+from dgutils.checkpoint import Checkpoint
 from dgutils.errors import UserError
+from dgutils.feeding import Batch, Feed
 from dgutils.network import Network
 from dgutils.optimizers import make_optimizer
-from dgutils.runtime import keep_freed_memory, mixed_precision, needs_loss_scaling
+from dgutils.runtime import keep_freed_memory, mixed_precision, seeded, training_dtype
 from dgutils.scores import score
 from dgutils.settings import Settings
 from dgutils.sources import Sources
 
-__all__ = ["Batch", "History", "fit"]
+__all__ = ["History", "fit"]
 
 FEWEST_TO_SELECT_ON = 5  # validation images of each class
 
-
-@dataclass(frozen=True)
-class Batch:
-    images: Tensor  # augmented
-    labels: Tensor
-    domains: Tensor
-    progress: float  # the share of training that is done
-
-
 Loss = Callable[[Network, Batch, Settings], Tensor]
+Weights = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,16 @@ class History:
     images_per_second: float  # of the training steps, augmentation included
 
 
+@dataclass
+class _Progress:
+    losses: Tensor
+    step: int = 0
+    seconds: float = 0.0
+    val_scores: list[float] = field(default_factory=list)
+    selected_step: int = 0
+    kept: dict[int, Weights] = field(default_factory=dict)
+
+
 def fit(
     network: Network,
     sources: Sources,
@@ -51,52 +56,75 @@ def fit(
     policy: augment.Policy,
     settings: Settings,
     seed: int = 0,
+    *,
     label: str = "training",
+    checkpoint: Path | None = None,
+    snapshots: list[Weights] | None = None,
 ) -> History:
-    """Train `network` in place, and leave it with the weights that source validation chose."""
+    """Train `network` in place, and leave it with the weights that source validation chose.
+
+    With a `checkpoint` file, it goes on from the last epoch saved there, to the same result.
+    `snapshots` is filled with the weights of every step that was validated.
+    """
     keep_freed_memory()
-    device, generator = network.device, torch.Generator().manual_seed(seed)
-    settings = sources.resolve(settings)
+    device, settings = network.device, sources.resolve(settings)
     steps, checked_steps = planned_steps(settings, len(sources.train))
-    batches = _batches(sources, policy, settings.batch_size, steps, device, generator)
+    per_epoch = len(sources.train) // settings.batch_size
+    feed, selection = Feed(network, sources.train, policy, settings), _selection_rule(sources)
     optimizer, schedule = make_optimizer(network, settings, steps)
-    scaler = torch.amp.GradScaler(enabled=needs_loss_scaling(device))
-    selection = _selection_rule(sources)
+    # In float16, which is all that older GPUs have, small gradients vanish.
+    scaler = torch.amp.GradScaler(enabled=training_dtype(device, settings.precision) == torch.half)
+    saved = Checkpoint(checkpoint, network, optimizer, schedule, scaler)
+    done = _Progress(**saved.restore() or {"losses": torch.zeros(steps, device=device)})
 
-    losses = torch.zeros(steps, device=device)
-    val_scores: list[float] = []
-    seconds, done = 0.0, 0
-    with tqdm(total=steps, desc=label, unit="step", mininterval=2, leave=False) as bar:
-        for checked_step in checked_steps:
-            network.train()
-            started = time.perf_counter()
-            for step in range(done, checked_step):
-                batch = next(batches)
-                with mixed_precision(device):
-                    value = loss(network, batch, settings)
-                optimizer.zero_grad()
-                scaler.scale(value).backward()
-                scaler.step(optimizer)
-                scaler.update()
-                schedule.step()
-                losses[step] = value.detach()
-                if device.type == "cpu":  # elsewhere, looking would stall the device
-                    _check_losses(losses[: step + 1], settings)
-                bar.update()
-            _check_losses(losses[:checked_step], settings)
-            seconds, done = seconds + time.perf_counter() - started, checked_step
+    def validate() -> None:
+        probabilities = network.validate(sources)
+        if not np.isfinite(probabilities).all():
+            raise _diverged(done.step, settings)
+        done.val_scores.append(score(settings.metric, probabilities, sources.validation.labels))
+        if selection != "source validation" or done.val_scores[-1] >= max(done.val_scores):
+            done.selected_step = done.step
+        done.kept[done.step] = {key: value.clone() for key, value in network.learned().items()}
+        if snapshots is None:
+            done.kept = {done.selected_step: done.kept[done.selected_step]}
+        network.train()
 
-            probabilities = network.validate(sources)
-            if not np.isfinite(probabilities).all():
-                raise _diverged(done, settings)
-            val_scores.append(score(settings.metric, probabilities, sources.validation.labels))
-            if selection != "source validation" or val_scores[-1] >= max(val_scores):
-                selected_step = done
-                best = {key: tensor.clone() for key, tensor in network.state_dict().items()}
-    network.load_state_dict(best)
+    bar = tqdm(desc=label, total=steps, initial=done.step, unit="step", mininterval=2, leave=False)
+    with bar:
+        for first in range(done.step, steps, per_epoch):
+            # Each epoch has its own seed, so that resuming needs no saved random state.
+            order_seed, model_seed = np.random.SeedSequence([seed, first]).generate_state(2)
+            epoch = range(first, min(first + per_epoch, steps))
+            with seeded(int(model_seed), device):
+                network.before_epoch(sources, first / steps)
+                network.train()
+                started = time.perf_counter()
+                for batch in feed.epoch(epoch, steps, int(order_seed)):
+                    with mixed_precision(device, settings.precision):
+                        value = loss(network, batch, settings)
+                    optimizer.zero_grad()
+                    scaler.scale(value).backward()
+                    scaler.step(optimizer)
+                    scaler.update()
+                    schedule.step()
+                    done.losses[done.step] = value.detach()
+                    done.step += 1
+                    bar.update()
+                    # On another device, looking at a loss would stall it.
+                    if device.type == "cpu" or done.step in (epoch.stop, *checked_steps):
+                        _check_losses(done.losses[: done.step], settings)
+                    done.seconds += time.perf_counter() - started
+                    if done.step in checked_steps:
+                        validate()
+                    started = time.perf_counter()
+            saved.save(vars(done))
+    network.load_state_dict(done.kept[done.selected_step], strict=False)
     network.eval()
-    speed = steps * settings.batch_size / seconds
-    return History(losses.tolist(), checked_steps, val_scores, selected_step, selection, speed)
+    if snapshots is not None:
+        snapshots.extend(done.kept.values())
+    speed = steps * settings.batch_size / done.seconds
+    losses = done.losses.tolist()
+    return History(losses, checked_steps, done.val_scores, done.selected_step, selection, speed)
 
 
 def planned_steps(settings: Settings, n_train: int) -> tuple[int, list[int]]:
@@ -105,29 +133,6 @@ def planned_steps(settings: Settings, n_train: int) -> tuple[int, list[int]]:
     steps = settings.steps or settings.epochs * per_epoch
     count = min(steps, settings.evaluations or max(1, steps // per_epoch))
     return steps, [steps * (index + 1) // count for index in range(count)]
-
-
-def _batches(
-    sources: Sources,
-    policy: augment.Policy,
-    size: int,
-    steps: int,
-    device: torch.device,
-    generator: torch.Generator,
-) -> Iterator[Batch]:
-    """Full batches only: a remainder, which could be one image, waits for the next shuffle."""
-    train = sources.train.resident_on(device)
-    per_epoch = len(train) // size
-    for step in range(steps):
-        if step % per_epoch == 0:
-            order = torch.randperm(len(train), generator=generator).numpy()
-        which = order[step % per_epoch * size :][:size]
-        labels, domains = (
-            torch.as_tensor(column[which]).to(device, non_blocking=True)
-            for column in (train.labels, train.domains)
-        )
-        images = augment.apply(train.batch(which, device), policy, generator)
-        yield Batch(images, labels, domains, step / steps)
 
 
 def _selection_rule(sources: Sources) -> str:

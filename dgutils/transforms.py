@@ -1,6 +1,7 @@
 """Image operations on whole batches, with one parameter value for each image.
 
-Images are floats from 0 to 1, count × 3 × height × width. Each result matches torchvision's.
+Images are floats from 0 to 1, count × 3 × height × width. Where torchvision has the operation,
+the results match.
 """
 
 import math
@@ -108,3 +109,30 @@ def erase(images: Tensor, top: Tensor, left: Tensor, height: Tensor, width: Tens
 
     box = covered(top, height, images.shape[2]).mT & covered(left, width, images.shape[3])
     return images.masked_fill(box, 0.5)
+
+
+def mix_amplitudes(images: Tensor, others: Tensor, share: Tensor) -> Tensor:
+    """Keep each image's Fourier phase, which holds shapes, and borrow another's amplitudes."""
+    spectrum = torch.fft.rfft2(images)
+    own = spectrum.abs()
+    mixed = own.lerp(torch.fft.rfft2(others).abs(), _each(share, images))
+    return torch.fft.irfft2(spectrum * (mixed / own.clamp(min=1e-6)), images.shape[2:]).clamp_(0, 1)
+
+
+def convolve(images: Tensor, kernels: Tensor, share: Tensor) -> Tensor:
+    """Fade towards each image's own 3 × 3 × 3 × 3 filter, stretched to the full range."""
+    padded = F.pad(images, (1, 1, 1, 1), "replicate").flatten(0, 1)
+    filtered = F.conv2d(padded, kernels.to(images).flatten(0, 1), groups=len(images))
+    filtered = filtered.view(images.shape)
+    filtered = filtered - filtered.amin(dim=(2, 3), keepdim=True)
+    filtered /= filtered.amax(dim=(2, 3), keepdim=True).clamp(min=1e-3)
+    return images.lerp(filtered, _each(share, images))
+
+
+def edges(images: Tensor) -> Tensor:
+    """A line drawing: dark where brightness changes fastest, white elsewhere."""
+    smooth = F.avg_pool2d(F.pad(_luma(images), (2, 2, 2, 2), "replicate"), 3, stride=1)
+    across = smooth[..., 1:-1, 2:] - smooth[..., 1:-1, :-2]
+    slope = across.hypot(smooth[..., 2:, 1:-1] - smooth[..., :-2, 1:-1])
+    ink = slope / slope.square().mean(dim=(2, 3), keepdim=True).sqrt().clamp(min=1e-3)
+    return (1 - ((ink - 0.7) / 1.8).clamp_(0, 1)).expand_as(images)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 import os
 import shutil
 import time
@@ -21,6 +22,7 @@ from dgutils.home import atomic_folder, home
 __all__: list[str] = []
 
 VERSION = 1  # raise it when the layout or any decoded pixel changes
+RESIDENT_BYTES = 10**9  # a larger cache is not left to pile up in memory
 SETTLED_NS = 3 * 10**9
 T = TypeVar("T")
 
@@ -96,6 +98,13 @@ def decoded(
     refuse(causes)
     kept = [index for index in range(len(rows)) if index not in causes]
     return np.memmap(pixels, np.uint8, "r", shape=(len(kept), size, size, 3)), kept
+
+
+def forget_pages(pixels: object) -> None:
+    """Unmap what has been read of a large cache. The system still keeps it while there is room."""
+    large = isinstance(pixels, np.memmap) and pixels.nbytes > RESIDENT_BYTES
+    if large and hasattr(mmap, "MADV_DONTNEED"):
+        pixels.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
 
 
 def _stamp(content: Path | bytes) -> tuple[str, int, int, int, int] | None:

@@ -5,8 +5,9 @@ import inspect
 from typing import get_args
 
 from dgutils.errors import UserError, unknown
-from dgutils.methods import dascl, gnndm
+from dgutils.methods import dascl, dascl_plus, gnndm, mmld
 from dgutils.methods.method import Method
+from dgutils.network import Network
 from dgutils.settings import METHOD_NAMES, PolicyName
 from dgutils.training import Loss
 
@@ -14,8 +15,16 @@ __all__ = ["register"]
 
 METHODS = {
     method.name: method
-    for method in (dascl.ERM, dascl.ERM_AUG, dascl.ERM_CL, dascl.DASCL, gnndm.DDMN, gnndm.GNNDM)
+    for method in (
+        *(dascl.ERM, dascl.ERM_AUG, dascl.ERM_CL, dascl.DASCL),
+        *(dascl_plus.DASCL_PLUS, mmld.MMLD, gnndm.DDMN, gnndm.GNNDM),
+    )
 }
+
+
+def network_class(method: str) -> type[Network]:
+    """A registered method has the plain network, so its runs open without its loss."""
+    return METHODS[method].network if method in METHODS else Network
 
 
 def register(name: str, loss: Loss, policy: str = "conservative", revision: int = 1) -> None:
@@ -24,7 +33,7 @@ def register(name: str, loss: Loss, policy: str = "conservative", revision: int 
     Editing `loss` retrains it. Raise `revision` after editing anything else that it uses.
     """
     if name in METHOD_NAMES:
-        raise UserError(f"{name} is one of the papers' methods. Give yours another name.")
+        raise UserError(f"{name} is a built-in method. Give yours another name.")
     if policy not in (policies := get_args(PolicyName)[1:]):
         raise unknown("policy", policy, policies)
     try:

@@ -9,19 +9,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dgutils.errors import UserError
+from dgutils.feeding import Batch
 from dgutils.losses import pairwise_loss
 from dgutils.methods.method import Method, SourceFeatures
 from dgutils.network import Network
 from dgutils.optimizers import rate_factor
-from dgutils.settings import CONTRASTIVE, SEARCH, Settings
+from dgutils.settings import Settings
 from dgutils.sources import Sources
-from dgutils.training import Batch
 from dgutils.vae import VAE, Search, kl_divergence, search
 
 __all__ = ["class_means", "train_vae"]
 
 IMAGES_FOR_A_CLASS_MEAN = 20  # while the features are still changing
-SEARCH_RATES = (0.03, 0.1, 0.3)
+SEARCH_RATES = (0.1, 0.3, 1.0)
 COLLAPSED_KL = 0.1  # nats: below this, z says next to nothing about the feature
 
 
@@ -146,7 +146,6 @@ DDMN = Method(
     policy="tuned",
     network=PairwiseNetwork,
     finish=_train_classifier,
-    ignores=CONTRASTIVE | SEARCH,
 )
 GNNDM = Method(
     name="gnndm",
@@ -154,5 +153,4 @@ GNNDM = Method(
     network=SearchingNetwork,
     builds_on="ddmn",
     finish=_train_sampler,
-    ignores=CONTRASTIVE,
 )

@@ -7,10 +7,11 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
+from dgutils.feeding import Batch
 from dgutils.network import Network
 from dgutils.settings import Settings
 from dgutils.sources import Sources
-from dgutils.training import Batch, Loss
+from dgutils.training import Loss
 
 __all__ = ["Method"]
 
@@ -38,5 +39,4 @@ class Method:
     # A stage on the finished backbone's features. What it returns is stored as the run's notes.
     finish: Callable[[Any, SourceFeatures, Sources, Settings], dict[str, Any]] | None = None
     builds_on: str | None = None  # take that method's trained network, and only `finish`
-    ignores: frozenset[str] = frozenset()  # settings that cannot change the result
     revision: int | str = 1  # change it with the method's code, so that stored runs are not reused

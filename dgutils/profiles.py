@@ -1,0 +1,68 @@
+"""The three budgets for a run. `paper` is the defaults of `Settings`, and the others cut them."""
+
+from typing import Any
+
+__all__: list[str] = []
+
+PROFILES = ("smoke", "laptop", "paper")
+
+_ONE_CYCLE = {"optimizer": "adamw", "schedule": "one-cycle", "weight_decay": 0.01}
+_PRETRAINED = {**_ONE_CYCLE, "evaluations": 2, "reference_share": 0.25, "realism_images": 200}
+_ALEXNET = {**_PRETRAINED, "steps": 300, "batch_size": 64, "lr": 5e-5}
+_ANY_OTHER = {**_PRETRAINED, "steps": 150, "batch_size": 32, "lr": 5e-5}
+_RESNET = {**_PRETRAINED, "size": 176, "start_size": 112, "frozen_stages": 2, "batch_size": 32}
+_LAPTOP: dict[str, dict[str, Any]] = {
+    "small-cnn": {**_ONE_CYCLE, "steps": 200, "batch_size": 64, "lr": 8e-3, "evaluations": 2},
+    "resnet18": {**_RESNET, "steps": 360, "lr": 1.5e-4},
+    "resnet50": {**_RESNET, "steps": 180, "lr": 1.5e-4},
+    "alexnet": _ALEXNET,
+    "caffenet": _ALEXNET,
+}
+_FROZEN = {
+    **_ONE_CYCLE,
+    "steps": 200,
+    "batch_size": 128,
+    "lr": 1e-4,
+    "evaluations": 2,
+    "realism_images": 64,
+}
+_SMOKE = {
+    "steps": 4,
+    "batch_size": 16,
+    "evaluations": 2,
+    "image_limit": 100,
+    "realism_images": 24,
+    "classifier_steps": 20,
+    "vae_steps": 20,
+    "search_steps": 10,
+}
+# GNNDM's paper prints no training settings. These are from its authors' later code.
+_PAPER_DDMN = {
+    "optimizer": "lars",
+    "schedule": "constant",
+    "epochs": 200,
+    "head_lr_factor": 1.0,
+    "weight_decay": 0.0,
+    "search_steps": 20_000,
+    "vae_steps": 5000,
+}
+
+
+def profile_values(
+    profile: str, backbone: str, data: str, method: str, frozen: bool
+) -> dict[str, Any]:
+    """What a profile sets, for one backbone, data set and method."""
+    values: dict[str, Any] = {"backbone": backbone, "frozen": frozen}
+    if profile != "paper":
+        values |= _FROZEN if frozen else _LAPTOP.get(backbone, _ANY_OTHER)
+    elif method in ("ddmn", "gnndm") and not frozen:
+        values |= _PAPER_DDMN | ({} if data == "digits" else {"policy": "ddmn"})
+    if profile == "smoke":
+        values |= _SMOKE
+    if backbone == "small-cnn":
+        values |= {"size": 32, "head_lr_factor": 1.0}
+    elif backbone != "caffenet" and (profile == "smoke" or data == "digits"):
+        values |= {"size": 56 if backbone == "dinov2-small" else 64, "start_size": None}
+    if data == "digits":
+        values["skip_operations"] = ("flip", "hue")
+    return values
