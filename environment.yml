@@ -34,6 +34,8 @@ dependencies:
   - safetensors
   - scikit-learn
   - scipy
+  - submitit
+  - timm
   - torchvision
   - tqdm
   - pip

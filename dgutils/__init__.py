@@ -7,12 +7,18 @@ if TYPE_CHECKING:
     from dgutils.data import load_domains
     from dgutils.errors import UserError
     from dgutils.experiment import Study
+    from dgutils.model import load_model
 
-__all__ = ["Study", "UserError", "load_domains"]
+__all__ = ["Study", "UserError", "load_domains", "load_model"]
 __version__ = "0.1.0"
 
-_HOMES = {"Study": "experiment", "UserError": "errors", "load_domains": "data"}
-_MODULES = {"augment", "bounds", "distances", "losses", "methods", "plots", "realism"}
+_HOMES = {
+    "Study": "experiment",
+    "UserError": "errors",
+    "load_domains": "data",
+    "load_model": "model",
+}
+_MODULES = {"augment", "bounds", "distances", "losses", "methods", "plots", "realism", "stats"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor
 from dgutils import transforms
 from dgutils.errors import UserError, unknown
 
-__all__ = ["OPERATIONS", "Policy", "apply", "at_magnitude"]
+__all__ = ["FIXED_POLICIES", "OPERATIONS", "Policy", "apply", "at_magnitude"]
 
 Policy = Mapping[str, tuple[float, float]]  # operation → (largest magnitude, probability)
 

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -91,9 +91,9 @@ def _timm(name: str, size: int) -> Body:
     import timm
 
     known = timm.get_pretrained_cfg(name)
-    fixed = {"img_size": size} if known is not None and known.fixed_input_size else {}
+    fixed: Any = {"img_size": size} if known is not None and known.fixed_input_size else {}
     try:
-        net = timm.create_model(name, num_classes=0, **fixed).eval()
+        net: Any = timm.create_model(name, num_classes=0, **fixed).eval()
         with torch.no_grad():
             width = net(torch.zeros(1, 3, size, size)).shape[1]
     except (AssertionError, RuntimeError, TypeError) as error:

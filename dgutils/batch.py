@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import count, islice, product
@@ -14,16 +14,16 @@ import jupytext
 from nbformat import NotebookNode
 from pydantic import BaseModel, ValidationError
 
+from dgutils.cluster import Slurm
 from dgutils.errors import UserError, unknown
 from dgutils.parameters import Values, anchored, check_keys, declared, is_setting, merged, read_yaml
 from dgutils.plan import PARAMETERS, Plan, _names, chosen_targets, read_plan
+from dgutils.results import ROOT
 from dgutils.settings import METHOD_NAMES, Settings
 
 __all__: list[str] = []
 
-# The notebooks lie inside an installed package, and beside the package in a checkout.
-_PACKAGE = Path(__file__).resolve().parent
-SHIPPED = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent) / "notebooks"
+SHIPPED = ROOT / "notebooks"
 LISTS = ("seeds", "targets", "methods")  # a grid hands these over as one-item lists
 MOST_PAGES = 2000
 
@@ -32,6 +32,8 @@ class _Entry(BaseModel):
     notebook: str
     parameters: Values | None = None
     grid: Values | None = None
+    needs_data: bool = False
+    summary: bool = False
 
 
 class _BatchFile(BaseModel):
@@ -39,10 +41,11 @@ class _BatchFile(BaseModel):
     title: str = ""
     parameters: Values | None = None
     own_methods: list[str] = []
+    slurm: Values | None = None
     notebooks: list[Any]
 
 
-_Part = TypeVar("_Part", _Entry, _BatchFile)
+_Part = TypeVar("_Part", _Entry, _BatchFile, Slurm)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Job:
     notebook: NotebookNode
     parameters: Values
     plan: Plan
+    summary: bool = False  # it waits for the other pages
 
     def describe(self) -> str:
         return f"{self.path.stem} ({self.label})" if self.label else self.path.stem
@@ -66,6 +70,7 @@ class Batch:
     title: str
     jobs: list[Job]
     unused: list[str]  # keys on the command line that none of the notebooks takes
+    slurm: Slurm = field(default_factory=Slurm)
 
 
 def read_batch(name: str, overrides: Values) -> Batch:
@@ -95,15 +100,22 @@ def read_batch(name: str, overrides: Values) -> Batch:
         written = merged(file.parameters or {}, entry.parameters or {}, entry.grid or {})
         written = {key: value for key, value in written.items() if key not in overrides}
         given = merged(anchored(written, path.parent), overrides)
+        if entry.needs_data and "data" not in given:
+            continue
         for job in _jobs(source, notebook, given, list(entry.grid or {}), file.own_methods):
             stem = re.sub(r"[^\w+.-]+", "-", f"{source.stem} {job.label}").strip("-.")[:60]
             names = (f"{stem}-{n}.html" if n > 1 else f"{stem}.html" for n in count(1))
-            jobs.append(replace(job, page=next(n for n in names if n.casefold() not in pages)))
-            pages.add(jobs[-1].page.casefold())
+            page = next(name for name in names if name.casefold() not in pages)
+            jobs.append(replace(job, page=page, summary=entry.summary))
+            pages.add(page.casefold())
             if len(jobs) > MOST_PAGES:
                 raise UserError(f"A batch has at most {MOST_PAGES} pages. Split {path.name}.")
+    if not jobs:
+        raise UserError(f"The batch {path.stem} needs your copy of its images: add --data.")
     unused = [key for key in overrides if not {key, "settings" if is_setting(key) else key} & taken]
-    return Batch(path.stem, file.title or path.stem, jobs, unused)
+    jobs.sort(key=lambda job: job.summary)
+    slurm = _checked(Slurm, file.slurm or {}, path)
+    return Batch(path.stem, file.title or path.stem, jobs, unused, slurm)
 
 
 def read_notebook(path: Path) -> NotebookNode:
@@ -209,7 +221,7 @@ def _jobs(
         return plan
 
     plain = [key for key in grid if key not in LISTS]
-    points = []
+    points: list[tuple[Any, Plan]] = []
     for choice in islice(product(*(enumerate(axes[key]) for key in plain)), MOST_PAGES + 1):
         # The data of a point decides what `targets: all` stands for.
         plan = plan_for({key: value for key, (_, value) in zip(plain, choice, strict=True)})
@@ -220,7 +232,8 @@ def _jobs(
         ]
     for point, plan in sorted(points, key=lambda pair: [place for place, _ in pair[0]]):
         here = {key: value for key, (_, value) in zip(grid, point, strict=True)}
-        plan = replace(plan, **{key: (here[key],) for key in LISTS if key in here})
+        narrowed: Values = {key: (here[key],) for key in LISTS if key in here}
+        plan = replace(plan, **narrowed)
         values = given | here
         values |= {key: list(getattr(plan, key)) or "all" for key in LISTS if key in values}
         values |= {"settings": plan.settings} if any(map(is_setting, values)) else {}

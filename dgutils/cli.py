@@ -1,20 +1,29 @@
 """The `dgutils` command. Each subcommand imports what it needs, so that --help comes at once."""
 
 import argparse
+import csv
+import json
 import shutil
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dgutils import __version__
 from dgutils.errors import UserError
 
+if TYPE_CHECKING:
+    from dgutils.batch import Batch
+
 __all__: list[str] = []
+
+HOSPITALS = ("nih", "chexpert", "padchest")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status 0: done. 1: a notebook failed. 2: refused. 130: interrupted."""
+    """Exit status 0: done. 1: a notebook or an image failed. 2: refused. 130: interrupted."""
     options = _parser().parse_args(arguments)
     # jsonschema loads this optional parser whenever it can. It takes seconds, and is not used.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
@@ -22,6 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return options.command(options)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        sys.stdout = None
+        return 0
     except (UserError, OSError) as error:
         print(f"dgutils: {error}", file=sys.stderr)
         return 2
@@ -48,8 +60,8 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         default="tour",
         metavar="BATCH",
-        help="tour (the default: every notebook), compare (methods x targets x seeds), "
-        "or a YAML file",
+        help="tour (the default: every notebook), compare (methods x targets x seeds), deploy, "
+        "speed, pacs, vlcs, chest-xray, or a YAML file",
     )
     run.add_argument(
         "--data", metavar="SOURCE", help="digits (the default), a data set's name, or a path"
@@ -63,6 +75,39 @@ def _parser() -> argparse.ArgumentParser:
         help="backbone, profile, methods, targets, seeds, a setting such as steps, or a "
         "notebook's own parameter; VALUE is YAML; may be repeated",
     )
+    run.add_argument(
+        "--dry-run", action="store_true", help="list the runs that are left, and their rough time"
+    )
+    run.add_argument(
+        "--jobs", type=int, default=1, metavar="N", help="run N pages at once, over GPUs or cores"
+    )
+    run.add_argument("--executor", choices=("local", "slurm"), default="local")
+
+    check = commands.add_parser("check", help="audit a data set")
+    check.set_defaults(command=_check)
+    check.add_argument("source", metavar="SOURCE", help="a name, a folder or a manifest")
+    check.add_argument("--json", action="store_true", help="print everything, as JSON")
+
+    predict = commands.add_parser("predict", help="classify images with an exported model, as CSV")
+    predict.set_defaults(command=_predict)
+    predict.add_argument("model", metavar="MODEL", help="the folder that the deploy batch wrote")
+    predict.add_argument("paths", nargs="+", metavar="PATH", help="image files or folder trees")
+    predict.add_argument("--device", default="auto", help="cpu, mps, cuda or cuda:N")
+
+    chest = commands.add_parser("chest-manifest", help="sample the chest X-ray benchmark")
+    chest.set_defaults(command=_chest_manifest)
+    chest.add_argument("manifest", metavar="OUT.csv")
+    for hospital in HOSPITALS:
+        chest.add_argument(f"--{hospital}", metavar="LABELS.csv", help="with its images below it")
+    chest.add_argument("--images", type=int, default=4000, help="for each domain (default: 4000)")
+    chest.add_argument("--seed", type=int, default=0)
+    chest.add_argument(
+        "--uncertain",
+        choices=("skip", "positive", "negative"),
+        default="skip",
+        help="what to do with CheXpert's uncertain labels (default: skip)",
+    )
+    chest.add_argument("--by-view", action="store_true", help="make PA and AP separate domains")
 
     init = commands.add_parser("init", help="copy the notebooks and batches into a folder")
     init.set_defaults(command=_init)
@@ -75,10 +120,78 @@ def _run(options: argparse.Namespace) -> int:
     from dgutils.parameters import read_assignments
 
     batch = read_batch(options.batch, read_assignments(options.set, options.data))
+    if options.jobs < 1:
+        raise UserError(f"--jobs is 1 or more, not {options.jobs}.")
+    if options.dry_run:
+        return _dry_run(batch)
     from dgutils.runner import run_batch
 
     out = Path(options.out).expanduser() if options.out else Path("out", batch.name)
-    return 0 if run_batch(batch, out.resolve()) else 1
+    return 0 if run_batch(batch, out.resolve(), options.jobs, options.executor) else 1
+
+
+def _dry_run(batch: "Batch") -> int:
+    from dgutils.forecast import work_left
+    from dgutils.report import duration
+
+    left = list(work_left(batch))
+    for name, seconds in left:
+        print(f"{duration(seconds):>12}  {name}")
+    total = duration(sum(seconds for _, seconds in left))
+    print(
+        f"Left to compute: {len(left)}, about {total} in turn on this machine."
+        if left
+        else "Every run is stored."
+    )
+    print(f"Pages to render: {len(batch.jobs)}. A notebook may ask for further runs of its own.")
+    return 0
+
+
+def _check(options: argparse.Namespace) -> int:
+    from dgutils.audit import audit
+    from dgutils.data import load_domains
+
+    found = audit(load_domains(options.source, 32, skip_unreadable=True))
+    from dgutils.batch import read_batch
+    from dgutils.forecast import plan_seconds
+    from dgutils.report import duration
+
+    sizes = {domain: sum(counts.values()) for domain, counts in found.counts.items()}
+    seconds = plan_seconds(read_batch("deploy", {"data": options.source}).jobs[0].plan, sizes)
+    if options.json:
+        whole = vars(found) | {"concerns": found.concerns(), "deploy_seconds": round(seconds)}
+        print(json.dumps({"format": 1} | whole, indent=1))
+    else:
+        print(f"{found.name}: {found.images:,} images\n\n{found.table().to_string()}\n")
+        print(*(f"- {line}" for line in found.concerns() or ["Nothing of concern."]), sep="\n")
+        print(f"\ndgutils run deploy will take roughly {duration(seconds)} here.")
+    return 0
+
+
+def _predict(options: argparse.Namespace) -> int:
+    from dgutils.model import load_model
+    from dgutils.results import csv_cell
+
+    model = load_model(options.model, options.device)
+    rows, writer = model.stream(options.paths), csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(model.columns)
+    status = 0
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(f"dgutils: {message}", file=sys.stderr)  # type: ignore[assignment]
+        for row in rows:
+            writer.writerow(csv_cell(row.get(column), 6) for column in model.columns)
+            status |= "label" not in row
+    return status
+
+
+def _chest_manifest(options: argparse.Namespace) -> int:
+    from dgutils.data.chest import write_manifest
+
+    files = {name: file for name in HOSPITALS if (file := getattr(options, name))}
+    choices = options.images, options.seed, options.uncertain, options.by_view
+    for domain, (images, positives) in write_manifest(options.manifest, files, *choices).items():
+        print(f"{domain}: {images:,} images, {positives:,} with cardiomegaly")
+    return 0
 
 
 def _init(options: argparse.Namespace) -> int:

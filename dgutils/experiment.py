@@ -1,6 +1,7 @@
 """Leaving one domain out. Only this module holds a target's labels, and only to score a run."""
 
 import hashlib
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, replace
@@ -19,6 +20,7 @@ from dgutils.errors import UserError, unknown
 from dgutils.frozen import FeatureCache
 from dgutils.methods import METHODS
 from dgutils.methods.method import Method, SourceFeatures, cross_entropy
+from dgutils.model import write_model
 from dgutils.network import Network
 from dgutils.plan import Plan, chosen_targets, read_plan, read_seed
 from dgutils.runtime import choose_device, device_name, peak_memory_gb, seeded
@@ -65,8 +67,8 @@ class Study:
         )
         self._cache = None
         if self.settings.frozen:
-            key, names = self.data.fingerprint + _body_name(self.settings), self.data.domain_names
-            self._cache = FeatureCache(key, lambda index: self.images(names[index]))
+            body, names = _body_name(self.settings), self.data.domain_names
+            self._cache = FeatureCache(body, self.data.digests, lambda at: self.images(names[at]))
 
     def sources(self, target: str | None) -> Sources:
         """Every domain but `target`, split; every domain if it is None."""
@@ -104,10 +106,17 @@ class Study:
             for method in methods
         )
 
+    def export(self, method: str, folder: str | Path, target: str | None = None) -> Path:
+        """Write a model for `load_model`, trained on every domain unless `target` is left out."""
+        return write_model(Path(folder), self.run(method, target), self.sources(target))
+
     def is_stored(self, method: str, target: str | None, seed: int) -> bool:
         recipe = self._method(method)
         identity = self._run_identity(recipe, target, seed, self._settings(recipe, {}))
         return run_folder(identity).is_dir()
+
+    def is_derived(self, target: str | None) -> bool:
+        return run_folder(self._reference_identity(target, self.settings)).is_dir()
 
     def obstacle(self, method: str) -> str:
         """Why a method cannot apply to this backbone; empty if it can."""
@@ -116,7 +125,7 @@ class Study:
     def judge(self, target: str | None) -> realism.Judge:
         """The realism test's reference model, with the validation images that it judges on."""
         run = self._reference(target, self.settings)
-        return _judge(run.network(), self.sources(target), run.settings)
+        return self._judge(run.network(), self.sources(target), run.settings)
 
     def derivation(self, target: str | None) -> realism.Derivation:
         """What the realism test found on the sources of `target`."""
@@ -225,14 +234,25 @@ class Study:
             network = self._untrained(METHODS["erm"], used, 0)
             label = f"reference → {target or 'all'}"
             fit(network, sources, cross_entropy, {}, used, label=label, checkpoint=checkpoint)
-            found = realism.derive(_judge(network, sources, used))
+            found = realism.derive(self._judge(network, sources, used))
             record = self._record("reference", target, 0, used)
             return Result(record | {"derivation": found.as_json()}, network)
 
+        return stored_run(self._reference_identity(target, settings), settings.device, train)[0]
+
+    def _reference_identity(self, target: str | None, settings: Settings) -> dict[str, Any]:
         ignored = unread("erm", settings.model_copy(update={"policy": "tuned"}))
         ignored |= {"policy", "evaluations", "hindsight", "views", "augmented_images"}
-        identity = self._identity(target, settings, ignored) | {"realism": realism.REVISION}
-        return stored_run(identity, settings.device, train)[0]
+        return self._identity(target, settings, ignored) | {"realism": realism.REVISION}
+
+    def _judge(self, reference: Network, sources: Sources, used: Settings) -> realism.Judge:
+        images = sources.validation
+        if used.frozen:  # the same images of a domain in every fold, so that the cache serves all
+            each = math.ceil(used.realism_images / len(self.data.domain_names))
+            parts = [images.take(images.domains == at) for at in np.unique(images.domains)]
+            rows = np.concatenate([part.sample(each).rows for part in parts])
+            images = images.take(np.isin(images.rows, rows))
+        return realism.Judge(reference, images.sample(used.realism_images), used.metric)
 
     def _train(
         self, method: Method, target: str | None, seed: int, changes: Any, checkpoint: Path
@@ -242,7 +262,7 @@ class Study:
         policy = self._policy(target, settings)
         base = self.run(method.builds_on, target, seed, **changes) if method.builds_on else None
         started = time.perf_counter()
-        settings = Settings(**sources.resolve(settings).model_dump() | {"policy": policy})
+        settings = Settings.model_validate(dict(sources.resolve(settings), policy=policy))
         settings = method.adapt(settings, sources) if method.adapt else settings
         network = self._untrained(method, settings, seed)
 
@@ -308,10 +328,6 @@ def _weights_id(weights: str) -> str:
 
 def _body_name(settings: Settings) -> str:
     return "body-" + short_hash([settings.backbone, settings.size, _weights_id(settings.weights)])
-
-
-def _judge(reference: Network, sources: Sources, used: Settings) -> realism.Judge:
-    return realism.Judge(reference, sources.validation.sample(used.realism_images), used.metric)
 
 
 def _target_scores(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]:

@@ -2,23 +2,41 @@
 
 import ast
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping
 from html import escape
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from IPython.core.getipython import get_ipython
 from IPython.display import Code, display
 
 from dgutils import plots
 from dgutils.errors import UserError, unknown
+from dgutils.results import OUT_VARIABLE
 from dgutils.settings import Settings
 
 if TYPE_CHECKING:  # a notebook that trains nothing does not wait for torch
     from dgutils.augment import Policy
     from dgutils.experiment import Study
+    from dgutils.stats import Interval
 
-__all__ = ["introduce", "listing", "policy_table", "say", "setup", "show_source", "table"]
+__all__ = [
+    "by_target",
+    "gain",
+    "in_words",
+    "introduce",
+    "listing",
+    "output_folder",
+    "switch",
+    "policy_table",
+    "say",
+    "setup",
+    "show_source",
+    "table",
+]
 
 
 def setup() -> None:
@@ -38,6 +56,13 @@ def setup() -> None:
 def _assigned(cell: str) -> list[str]:
     statements = (node for node in ast.parse(cell).body if isinstance(node, ast.Assign))
     return [ast.unparse(statement.targets[0]) for statement in statements]
+
+
+def switch(name: str, value: object) -> bool:
+    """A parameter that is on or off. papermill's -p passes `false` as text."""
+    if str(value).lower() not in ("true", "false"):
+        raise UserError(f"{name} is true or false, not {value!r}.")
+    return str(value).lower() == "true"
 
 
 def _inert(html: str) -> str:
@@ -62,6 +87,11 @@ def table(frame: pd.DataFrame, decimals: int = 1) -> None:
     display({"text/html": _inert(html), "text/plain": frame.round(decimals).to_string()}, raw=True)
 
 
+def output_folder() -> Path:
+    """Where a notebook leaves files: the batch's folder, or else `out` beside the notebook."""
+    return Path(os.environ.get(OUT_VARIABLE, "out"))
+
+
 def show_source(*functions: Callable[..., Any]) -> None:
     """Show the tested code itself, so that the page cannot drift from it."""
     display(Code("\n\n".join(map(inspect.getsource, functions)), language="python"))
@@ -84,6 +114,9 @@ def introduce(study: "Study") -> None:
         if (limit := settings.image_limit)
         else "",
         f"The backbone is {settings.backbone}, at {settings.size} px.",
+        "It is frozen: each method trains a small adapter on its features." * settings.frozen,
+        "Only one clean view of each image is used, so no method augments."
+        * (settings.frozen and not settings.views),
         caveat[study.profile],
     )
 
@@ -103,6 +136,45 @@ def policy_table(policies: Mapping[str, "Policy"]) -> pd.DataFrame:
         for name, operation in OPERATIONS.items()
         if any(name in policy for policy in policies.values())
     )
+
+
+def by_target(results: pd.DataFrame, column: str = "accuracy") -> pd.DataFrame:
+    """Methods down and targets across, as means over seeds, with the average last."""
+    means = results.groupby(["method", "target"])[column].mean().unstack().astype(float)
+    means = means.reindex(index=results["method"].unique(), columns=results["target"].unique())
+    average = means.mean(axis=1, skipna=False).rename("Average")
+    return pd.concat([means, average], axis=1).rename_axis(index=None, columns=None)
+
+
+def gain(study: "Study", method: str, over: str, metric: str = "accuracy") -> "Interval":
+    """One method's lead over another, in points, with a paired bootstrap over target images."""
+    from dgutils.stats import auc_interval, paired_bootstrap
+
+    def stacked(name: str, part: str) -> list[np.ndarray]:
+        runs = ([study.run(name, target, seed) for seed in study.seeds] for target in study.targets)
+        return [np.array([run.arrays[f"target_{part}"] for run in seeds]) for seeds in runs]
+
+    labels = [seeds[0] for seeds in stacked(method, "labels")]
+    ours, theirs = (stacked(name, "probabilities") for name in (method, over))
+    if metric == "auc":
+        scores = [each[..., 1] for each in ours], [each[..., 1] for each in theirs]
+        return auc_interval([truth == 1 for truth in labels], *scores)
+    strata = []
+    for truth, first, second in zip(labels, ours, theirs, strict=True):
+        lead = 100 * ((first.argmax(2) == truth).mean(0) - (second.argmax(2) == truth).mean(0))
+        parts = [lead] if metric == "accuracy" else [lead[truth == c] for c in np.unique(truth)]
+        strata.append(parts)
+    # Each target counts the same, however many classes it has.
+    share = sum(map(len, strata)) / len(strata)
+    return paired_bootstrap(part * share / len(parts) for parts in strata for part in parts)
+
+
+def in_words(lead: "Interval") -> str:
+    """A `gain`, to follow its subject in a sentence."""
+    span = f"95% interval {lead.low:+.1f} to {lead.high:+.1f}"
+    if lead.low > 0 or lead.high < 0:
+        return f"{'gains' if lead.mean > 0 else 'loses'} {abs(lead.mean):.1f} points ({span})"
+    return f"makes no clear difference ({lead.mean:+.1f} points, {span})"
 
 
 def listing(items: Iterable[object], empty: str = "none") -> str:

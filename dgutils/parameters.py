@@ -19,7 +19,17 @@ __all__: list[str] = []
 Values = dict[str, Any]
 
 # YAML would read a domain called 007 as 7, and one called no as false.
-NAME_KEYS = ("data", "weights", "targets", "seeds", "methods", "own_methods", "notebook", "title")
+NAME_KEYS: tuple[str, ...] = (
+    "data",
+    "weights",
+    "targets",
+    "seeds",
+    "methods",
+    "own_methods",
+    "notebook",
+    "title",
+)
+NAME_KEYS += ("partition", "account", "time")  # and a time of 1:30:00 as 5400
 
 
 class _Loader(yaml.SafeLoader):
@@ -36,7 +46,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
 )
@@ -93,6 +103,8 @@ def anchored(values: Values, folder: Path) -> Values:
                 values[key] = [str(absolute(str(path))) for path in values[key]]
             elif key in values:
                 values[key] = str(absolute(str(values[key])))
+        if str(values.get("results")).lower().endswith(".csv"):
+            values["results"] = str(Path(values["results"]).expanduser().resolve())
     return values
 
 

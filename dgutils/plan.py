@@ -66,8 +66,9 @@ def read_plan(
 ) -> Plan:
     """Check everything that can be checked without opening the data."""
     data = str(data)
-    if backbone == "auto":
-        backbone = "small-cnn" if data == "digits" else "resnet18"
+    if backbone in ("auto", "quick"):
+        for_photographs = "resnet18" if backbone == "auto" else "dinov2-small"
+        backbone = "small-cnn" if data == "digits" else for_photographs
     names = _names("targets", targets)
     plan = Plan(
         data=data,

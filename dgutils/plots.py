@@ -36,6 +36,8 @@ _METHOD_COLOURS = {
     "erm+aug": "#56B4E9",
     "erm+cl": "#999933",
     "dascl": "#D55E00",
+    "dascl++": "#E69F00",
+    "mmld": "#009E73",
     "ddmn": "#332288",
     "gnndm": "#882255",
 }

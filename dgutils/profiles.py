@@ -24,7 +24,7 @@ _FROZEN = {
     "batch_size": 128,
     "lr": 1e-4,
     "evaluations": 2,
-    "realism_images": 64,
+    "realism_images": 72,
 }
 _SMOKE = {
     "steps": 4,

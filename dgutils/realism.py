@@ -54,7 +54,8 @@ class Derivation:
             for strength, policy in stored["policies"].items()
         }
         tables = {name: pd.DataFrame(stored[name]) for name in _TABLES}
-        return cls(**stored | tables | {"policies": policies})
+        values: Any = stored | tables | {"policies": policies}
+        return cls(**values)
 
 
 class Judge:
@@ -63,15 +64,13 @@ class Judge:
     def __init__(self, reference: Network, images: Images, metric: str) -> None:
         self.reference, self.images, self.metric = reference, images, metric
         # Through the same arithmetic as the altered images, or rounding would count as a drop.
-        self.clean = reference.probabilities(reference.embed(images, lambda batch: batch))
+        self.clean = self._probabilities(partial(augment.apply, policy={}))
         self.clean_score = score(metric, self.clean, images.labels)
         self._checked: dict[object, dict[str, float]] = {}
 
     def measure(self, alter: Callable[..., Tensor]) -> dict[str, float]:
-        """Both terms of Eq. 3 and the drop from the clean score, in percent."""
-        alter = partial(alter, generator=torch.Generator().manual_seed(0))
-        altered = self.reference.probabilities(self.reference.embed(self.images, alter))
-        labels = self.images.labels
+        """Both terms of Eq. 3 and the drop, in percent, under `alter(images, generator=...)`."""
+        altered, labels = self._probabilities(alter), self.images.labels
         return {
             "clean_error": 100 - score("accuracy", self.clean, labels),  # E|g − h|
             "augmented_error": 100 - score("accuracy", altered, labels),  # E|g̃ − h|
@@ -83,7 +82,7 @@ class Judge:
         alter = partial(augment.at_magnitude, operation=operation)
         return pd.DataFrame(
             {"operation": operation, "magnitude": magnitude}
-            | self.measure(partial(alter, magnitude=magnitude))
+            | self.measure(partial(alter, magnitude=float(magnitude)))
             for magnitude in list(magnitudes) or OPERATIONS[operation].magnitudes
         )
 
@@ -93,6 +92,16 @@ class Judge:
         if key not in self._checked:
             self._checked[key] = self.measure(partial(augment.apply, policy=policy))
         return self._checked[key]
+
+    @torch.no_grad()
+    def _probabilities(self, alter: Any) -> np.ndarray:
+        network, cache = self.reference, self.images.cache
+        if cache and getattr(alter, "func", None) in (augment.apply, augment.at_magnitude):
+            features = network.features(cache.altered(network, self.images, alter))
+        else:
+            drawn = partial(alter, generator=torch.Generator().manual_seed(0))
+            features = network.embed(self.images, drawn)
+        return network.probabilities(features)
 
 
 def largest_magnitude(sweep: pd.DataFrame, allowed_drop: float) -> float:
@@ -136,9 +145,10 @@ def derive(judge: Judge) -> Derivation:
             trials.append({"policy": strength, "allowed_drop": allowed_drop, **result, "met": met})
             if met:
                 break
-    styles = {name: judge.check({name: (1, 1)}) for name in STYLES}
-    shares = {name: admitted_share(result["drop"]) for name, result in styles.items()}
-    policies["styled"] = {**policies["tuned"], **{name: (1, shares[name]) for name in STYLES}}
+    # dascl++ cannot use a frozen backbone, so there its styles are not tried.
+    styles = {name: judge.check({name: (1, 1)}) for name in STYLES if not judge.images.cache}
+    shares = {name: (1, admitted_share(result["drop"])) for name, result in styles.items()}
+    policies["styled"] = {**policies["tuned"], **shares}
     trials += [{"policy": name, **result} for name, result in styles.items()]
     trials.append({"policy": "styled", **judge.check(policies["styled"])})
     return Derivation(

@@ -13,9 +13,10 @@ from dgutils import __version__
 from dgutils.batch import Batch, Job
 from dgutils.comparisons import comparisons, summary
 from dgutils.errors import UserError
+from dgutils.home import write_atomically
 from dgutils.page import Page, title_of
 from dgutils.parameters import declared
-from dgutils.results import Row, write_csv
+from dgutils.results import DETAILS, Row, write_csv
 
 __all__: list[str] = []
 
@@ -28,6 +29,7 @@ class Outcome:
     notebook: NotebookNode  # executed, as far as it got
     error: str  # empty if it ran to its end
     seconds: float
+    rows: Sequence[Row] = ()  # the runs that it asked for
 
 
 def claim(out: Path, batch: Batch) -> None:
@@ -38,8 +40,8 @@ def claim(out: Path, batch: Batch) -> None:
     except OSError as error:
         reason = "it is a file" if out.is_file() else error.strerror
         raise UserError(f"Cannot write the report to {out}: {reason}.") from None
-    for name in ("index.html", "results.csv", *(job.page for job in batch.jobs)):
-        proof = out / ("index.html" if name == "results.csv" else name)
+    for name in ("index.html", "results.csv", "details.csv", *(job.page for job in batch.jobs)):
+        proof = out / ("index.html" if name.endswith(".csv") else name)
         if (out / name).exists() and not (proof.is_file() and SIGNATURE in proof.read_bytes()):
             raise UserError(f"{out / name} is not part of a report. Move it, or change --out.")
 
@@ -52,11 +54,12 @@ def write_page(out: Path, batch: Batch, outcome: Outcome, linked: Sequence[Job])
     position = [other.page for other in linked].index(job.page)
     following = linked[position + 1 : position + 2]
     html = _TEMPLATES["page"].render(batch=batch, outcome=outcome, page=page, following=following)
-    (out / job.page).write_text(html, encoding="utf-8")
+    write_atomically(out / job.page, html.encode(errors="replace"))
 
 
 def write_index(out: Path, batch: Batch, done: Sequence[Outcome], rows: Sequence[Row]) -> None:
-    waiting = batch.jobs[len(done) :]
+    ended = {outcome.job.page for outcome in done}
+    waiting = [job for job in batch.jobs if job.page not in ended]
     failed = [outcome for outcome in done if outcome.error]
     unfinished = [outcome.job for outcome in failed] + waiting
     owed = [job.plan for job in unfinished if "methods" in declared(job.notebook)]
@@ -68,9 +71,10 @@ def write_index(out: Path, batch: Batch, done: Sequence[Outcome], rows: Sequence
         comparisons=comparisons(rows, owed),
         counts=run_counts(rows),
     )
-    (out / "index.html").write_text(html, encoding="utf-8")
+    write_atomically(out / "index.html", html.encode(errors="replace"))
     if rows or (out / "results.csv").exists():
         write_csv(rows, out / "results.csv")
+        write_csv(rows, out / "details.csv", DETAILS)
 
 
 def run_counts(rows: Sequence[Row]) -> str:

@@ -23,6 +23,11 @@ DETAILS = ("run_id", "correct", "hindsight")
 LOG_VARIABLE = "DGUTILS_RUN_LOG"
 OUT_VARIABLE = "DGUTILS_OUT"
 
+# The notebooks and published results lie inside an installed package, and beside it in a checkout.
+_PACKAGE = Path(__file__).resolve().parent
+ROOT = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
+PUBLISHED = ROOT / "reports" / "results"
+
 Row = dict[str, Any]  # the columns, and `trained`
 
 
@@ -55,6 +60,11 @@ def write_csv(rows: Iterable[Row], path: Path, columns: Sequence[str] = COLUMNS)
     write_atomically(path, text.getvalue().encode())
 
 
+def details_file(results: Path) -> Path:
+    """results.csv has details.csv beside it, and pacs.csv has pacs.details.csv."""
+    return results.with_name(f"{results.stem}.details.csv".removeprefix("results."))
+
+
 def pack(correct: np.ndarray) -> str:
     """One bit for each image. The letter in front keeps a spreadsheet from reading a number."""
     return "x" + np.packbits(correct).tobytes().hex()
@@ -64,9 +74,9 @@ def unpack(text: str, count: int) -> np.ndarray:
     return np.unpackbits(np.frombuffer(bytes.fromhex(text[1:]), np.uint8), count=count) > 0
 
 
-def csv_cell(value: Any) -> Any:
+def csv_cell(value: Any, decimals: int = 4) -> Any:
     if isinstance(value, float):
-        return round(value, 4)
+        return round(value, decimals)
     # A spreadsheet would run this text as a formula.
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value

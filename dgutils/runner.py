@@ -1,167 +1,165 @@
-"""Executes a batch's jobs through papermill, one kernel at a time."""
+"""Runs a batch's jobs, in turn, side by side or on Slurm, and keeps its report up to date."""
 
 import os
-import re
+import subprocess
 import sys
-import tempfile
 import time
-from copy import deepcopy
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from contextlib import closing
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
-from shutil import get_terminal_size
-from typing import Any
+from queue import SimpleQueue
+from shutil import get_terminal_size, which
 
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
-from nbclient.exceptions import DeadKernelError
-from nbformat import NotebookNode
-from nbformat.v4 import new_code_cell
-from papermill.engines import papermill_engines
-from papermill.parameterize import parameterize_notebook
+from nbformat.v4 import new_notebook
 
-from dgutils import report, results
+from dgutils import cluster, kernel, report
 from dgutils.batch import Batch, Job
-from dgutils.page import ANSI, PROGRESS_BAR, tags
 from dgutils.report import Outcome
+from dgutils.results import Row, once_each
 
 __all__: list[str] = []
 
-INTERRUPTED = "It was interrupted."
 SECONDS_BETWEEN_LOG_LINES = 30
+Outcomes = Generator[Outcome, None, None]
 
 
-def run_batch(batch: Batch, out: Path) -> bool:
+def run_batch(batch: Batch, out: Path, at_once: int = 1, executor: str = "local") -> bool:
     """Write the report to `out`, and say whether every notebook ran to its end."""
+    if executor == "slurm":
+        cluster.check_present()
     report.claim(out, batch)
     if batch.unused:
         print(f"No notebook of this batch takes {', '.join(batch.unused)}.", file=sys.stderr)
-    done: list[Outcome] = []
-    with tempfile.TemporaryDirectory() as scratch:
-        log = Path(scratch, "runs.jsonl")
-        log.touch()
-        try:
-            for job in batch.jobs:
-                progress = _Progress(batch, done)
-                done.append(outcome := _execute(job, log, progress))
-                report.write_index(out, batch, done, results.read_log(log))
+    ended: dict[str, Outcome] = {}
+
+    def write_index() -> list[Row]:
+        done = [ended[job.page] for job in batch.jobs if job.page in ended]
+        rows = once_each(row for outcome in done for row in outcome.rows)
+        report.write_index(out, batch, done, rows)
+        return rows
+
+    progress = _Progress(len(batch.jobs))
+    write_index()
+    try:
+        with closing(_outcomes(batch, out, at_once, executor, progress)) as outcomes:
+            for outcome in outcomes:
+                ended[outcome.job.page] = outcome
+                write_index()
                 report.write_page(out, batch, outcome, batch.jobs)
                 progress.finish(outcome)
-                if outcome.error == INTERRUPTED:
+                if outcome.error == kernel.INTERRUPTED:
                     raise KeyboardInterrupt
-        except KeyboardInterrupt:
-            for outcome in done:  # so that no page links to one that was never written
-                report.write_page(out, batch, outcome, batch.jobs[: len(done)])
-            report.write_index(out, batch, done, results.read_log(log))
-            raise
-        finally:
-            print(f"Report: {out / 'index.html'}")
-        print(report.run_counts(results.read_log(log)))
-    if failed := [outcome.job.describe() for outcome in done if outcome.error]:
+    except KeyboardInterrupt:
+        written = [job for job in batch.jobs if job.page in ended]
+        for outcome in ended.values():  # so that no page links to one that was never written
+            report.write_page(out, batch, outcome, written)
+        write_index()
+        raise
+    finally:
+        print(f"Report: {out / 'index.html'}")
+    print(report.run_counts(write_index()))
+    if failed := [job.describe() for job in batch.jobs if ended[job.page].error]:
         print(f"Failed: {'; '.join(failed)}.", file=sys.stderr)
     return not failed
+
+
+def _outcomes(
+    batch: Batch, out: Path, at_once: int, executor: str, progress: "_Progress"
+) -> Outcomes:
+    spread = [job for job in batch.jobs if not job.summary]
+    if executor == "slurm":
+        work = partial(kernel.execute, out=out)
+        limit = at_once if at_once > 1 else len(spread)
+        with closing(cluster.run_array(work, spread, batch.slurm, out / "slurm", limit)) as array:
+            for job, outcome, trouble in array:
+                yield Outcome(job, new_notebook(), trouble, 0) if trouble else outcome
+    elif at_once > 1:
+        yield from _side_by_side(spread, out, min(at_once, max(len(spread), 1)))
+    else:
+        spread = []
+    for job in batch.jobs[len(spread) :]:
+        progress.begin(job)
+        yield kernel.execute(job, out, tell=progress.update)
+
+
+def _side_by_side(jobs: Sequence[Job], out: Path, at_once: int) -> Outcomes:
+    free: SimpleQueue[dict[str, str]] = SimpleQueue()
+    for share in hardware_shares(at_once):
+        free.put(share)
+
+    def work(job: Job) -> Outcome:
+        share = free.get()
+        try:
+            return kernel.execute(job, out, share)
+        finally:
+            free.put(share)
+
+    with ThreadPoolExecutor(at_once) as pool:
+        futures = [pool.submit(work, job) for job in jobs]
+        try:
+            yield from (future.result() for future in as_completed(futures))
+        finally:
+            # Again and again, since a kernel may be starting just now.
+            while running := [f for f in futures if not (f.cancel() or f.done())]:
+                for process in list(kernel.RUNNING):
+                    process.kill()
+                wait(running, timeout=0.2)
+
+
+def hardware_shares(count: int) -> list[dict[str, str]]:
+    """For each of `count` kernels, an even share of the cores and, in turn, one of the GPUs."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    share = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(1, cores // count)))}
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if gpus is None and which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        listed = subprocess.run(query, capture_output=True, text=True).stdout.split()
+        gpus = ",".join(name for name in listed if name.startswith("GPU-"))
+    if not gpus:
+        return [share] * count
+    return [share | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in islice(cycle(gpus.split(",")), count)]
 
 
 class _Progress:
     """One line that is redrawn on a terminal, and an occasional new line in a log."""
 
-    def __init__(self, batch: Batch, done: list[Outcome]) -> None:
-        self.name = f"[{len(done) + 1}/{len(batch.jobs)}] {batch.jobs[len(done)].describe()}"
-        self.after = len(batch.jobs) - len(done) - 1
-        self.earlier = [outcome.seconds for outcome in done if not outcome.error]
-        self.start = self.shown = time.monotonic()
+    def __init__(self, total: int) -> None:
+        self.total, self.name = total, ""
+        self.gaps: list[float] = []  # between one page's end and the next
+        self.last = self.shown = time.monotonic()
+
+    def begin(self, job: Job) -> None:
+        self.name = f"[{len(self.gaps) + 1}/{self.total}] {job.describe()}"
         self._show(self.name)
-
-    def write(self, text: str) -> None:
-        """papermill calls this with the kernel's stderr, where training draws its bar."""
-        bars = [line for line in text.splitlines() if PROGRESS_BAR.search(line)]
-        if bars:
-            self.update(" ".join(re.sub(r"\|.*\|", " ", ANSI.sub("", bars[-1])).split()))
-
-    def flush(self) -> None:
-        pass
 
     def update(self, detail: str) -> None:
         if sys.stderr.isatty() or time.monotonic() - self.shown >= SECONDS_BETWEEN_LOG_LINES:
-            self.shown = time.monotonic()
-            self._show(f"{self.name}: {detail}{self._left(self.shown - self.start)}")
+            self._show(f"{self.name}: {detail}{self._left()}")
 
     def finish(self, outcome: Outcome) -> None:
-        self.earlier += [] if outcome.error else [outcome.seconds]
-        state = "FAILED after" if outcome.error else "done in"
+        self.gaps.append(time.monotonic() - self.last)
+        self.last += self.gaps[-1]
         self._show("")
-        line = f"{self.name}: {state} {report.duration(outcome.seconds)}{self._left(None)}"
+        state = (
+            f"{'FAILED after' if outcome.error else 'done in'} {report.duration(outcome.seconds)}"
+        )
+        line = f"[{len(self.gaps)}/{self.total}] {outcome.job.describe()}: {state}{self._left()}"
         print(line, *([outcome.error] if outcome.error else []), sep="\n    ", file=sys.stderr)
 
-    def _left(self, elapsed: float | None) -> str:
+    def _left(self) -> str:
         # The latest pages say most: a resumed batch opens with runs that come from the store.
-        recent = self.earlier[-4:]
+        recent = self.gaps[-8:]
         usual = sum(recent) / max(len(recent), 1)
-        left = usual * self.after + (0 if elapsed is None else max(usual - elapsed, 0))
-        return f"; about {report.duration(left)} left" if left else ""
+        left = usual * (self.total - len(self.gaps)) - min(usual, time.monotonic() - self.last)
+        return f"; about {report.duration(left)} left" if left > 0 else ""
 
     def _show(self, line: str) -> None:
+        self.shown = time.monotonic()
         if sys.stderr.isatty():
             print(f"\r\x1b[K{line[: get_terminal_size().columns - 1]}", end="", file=sys.stderr)
             sys.stderr.flush()
         elif line:
             print(line, file=sys.stderr)
-
-
-def _execute(job: Job, log: Path, progress: _Progress) -> Outcome:
-    class OwnKernel(AsyncKernelManager):
-        transport_encryption = "auto"  # type: ignore[assignment]
-
-        async def start_kernel(self, **options: Any) -> None:
-            # With no folders to search, "python3" is this interpreter.
-            self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
-            ours = {results.LOG_VARIABLE: str(log), "MPLBACKEND": "inline"}
-            await super().start_kernel(**options, cwd=str(job.path.parent), env=os.environ | ours)
-
-    notebook = _prepared(job)
-    # papermill takes sys.exit(0) for success. Only a notebook that got to its end runs this cell.
-    notebook.cells.append(marker := new_code_cell("pass"))
-    reached: list[NotebookNode] = []
-
-    def starting(cell: NotebookNode, cell_index: int) -> None:
-        reached.append(cell)
-        progress.update(f"cell {cell_index + 1} of {len(notebook.cells)}")
-
-    try:
-        papermill_engines.execute_notebook_with_engine(
-            None,
-            notebook,
-            kernel_name="python3",
-            kernel_manager_class=OwnKernel,
-            progress_bar=False,
-            start_timeout=300,
-            stderr_file=progress,
-            on_cell_start=starting,
-        )
-        error = "" if marker.execution_count else _last_error(notebook)
-    except DeadKernelError:
-        error = "The kernel died. The usual cause is too little memory."
-    except RuntimeError as failure:
-        error = f"The kernel could not be run: {failure}"
-    except KeyboardInterrupt:
-        error = INTERRUPTED
-    notebook.cells = [cell for cell in reached if cell is not marker]
-    return Outcome(job, notebook, error, time.monotonic() - progress.start)
-
-
-def _prepared(job: Job) -> NotebookNode:
-    notebook = deepcopy(job.notebook)
-    notebook.metadata.papermill = {}
-    # A notebook that papermill saved still holds the parameters of that run.
-    notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in tags(cell)]
-    for cell in notebook.cells:
-        cell.metadata.setdefault("tags", [])
-    if not job.parameters:
-        return notebook
-    return parameterize_notebook(notebook, job.parameters, kernel_name="python3", language="python")
-
-
-def _last_error(notebook: NotebookNode) -> str:
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    errors = [output for output in outputs if output.output_type == "error"]
-    if not errors or errors[-1].ename == "SystemExit":
-        return "The notebook exited before its last cell."
-    return f"{errors[-1].ename}: {errors[-1].evalue}"

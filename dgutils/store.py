@@ -71,15 +71,19 @@ class Run:
 
     def network(self) -> Network:
         """The selected weights, ready to predict."""
-        device = choose_device(self.device)
-        with seeded(0, device):
-            kind = network_class(self.record["method"])
-            network = kind(self.settings, len(self.record["class_names"]))
         state = load_file(self.folder / "weights.safetensors")
         if body := self.record["body"]:
             state |= load_file(self.folder.parent / body / "weights.safetensors")
-        network.load_state_dict(state)
-        return network.place(device).eval()
+        return restored(self.record, state, self.device)
+
+
+def restored(record: Mapping[str, Any], state: Mapping[str, Tensor], device: str) -> Network:
+    """The network that a run's record, or a model's card, describes."""
+    chosen, kind = choose_device(device), network_class(record["method"])
+    with seeded(0, chosen):
+        network = kind(Settings(**record["settings"]), len(record["class_names"]))
+    network.load_state_dict(state)
+    return network.place(chosen).eval()
 
 
 def short_hash(value: object) -> str:

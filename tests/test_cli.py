@@ -111,7 +111,7 @@ def test_a_terminal_shows_the_bar_and_ctrl_c_leaves_a_report_and_no_kernel(tmp_p
     assert kernels
     assert not any(kernel.is_running() for kernel in kernels)
     pages = {path.name: path.read_text(encoding="utf-8") for path in (tmp_path / "out").iterdir()}
-    assert pages.keys() == {"index.html", "slow.html", "results.csv"}
+    assert pages.keys() == {"index.html", "slow.html", "results.csv", "details.csv"}
     assert "interrupted" in pages["index.html"]
     assert "never · not run" in pages["index.html"]
     assert "never.html" not in pages["slow.html"]

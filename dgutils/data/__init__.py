@@ -33,6 +33,8 @@ class Domains:
     groups: np.ndarray | None = field(default=None, repr=False)  # patients, slides
     generated: list[str] = field(default_factory=list)  # domains that a program drew
     skipped: list[str] = field(default_factory=list, repr=False)  # unreadable files
+    skip_causes: list[str] = field(default_factory=list, repr=False)  # one for each of them
+    digests: list[str] = field(default_factory=list, repr=False)  # each file's SHA-256
 
 
 def load_domains(
@@ -50,8 +52,9 @@ def load_domains(
         raise UserError(f"The image size must be a whole number up to {MAX_SIZE}, not {size!r}.")
     rows = _rows(source)
     rows, digests = _once_each(rows, cache.content_digests([row.content for row in rows]))
-    images, kept = cache.decoded(rows, digests, int(size), skip_unreadable)
-    skipped = [rows[index].path for index in sorted(set(range(len(rows))) - set(kept))]
+    images, causes = cache.decoded(rows, digests, int(size), skip_unreadable)
+    skipped = [rows[index].path for index in causes]
+    kept = [index for index in range(len(rows)) if index not in causes]
     rows, digests = [rows[index] for index in kept], [digests[index] for index in kept]
     (names, domains), (classes, labels) = _numbered(source, rows)
     groups = number(row.group for row in rows)[1] if rows[0].group else None
@@ -68,6 +71,8 @@ def load_domains(
         groups=None if groups is None else np.array(groups, np.int64),
         generated=list(digits.GENERATED) if source == "digits" else [],
         skipped=skipped,
+        skip_causes=list(causes.values()),
+        digests=digests,
     )
 
 

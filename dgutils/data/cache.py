@@ -54,8 +54,8 @@ def content_digests(contents: Sequence[Path | bytes]) -> list[str]:
 
 def decoded(
     rows: Sequence[Row], digests: list[str], size: int, skip_unreadable: bool
-) -> tuple[np.ndarray, list[int]]:
-    """The readable images, mapped from the cache, and the rows that they belong to."""
+) -> tuple[np.ndarray, dict[int, str]]:
+    """The readable images, mapped from the cache, and why each other row is left out."""
 
     def attempt(index: int) -> bytes | str:
         """The pixels, or why there are none."""
@@ -88,7 +88,7 @@ def decoded(
             shutil.rmtree(folder, ignore_errors=True)
         causes = {}
         with atomic_folder(folder) as draft, (draft / pixels.name).open("wb") as file:
-            for index, result in enumerate(_in_threads(attempt, len(rows))):
+            for index, result in enumerate(in_threads(attempt, len(rows))):
                 if isinstance(result, str):
                     causes[index] = result
                 else:
@@ -96,8 +96,7 @@ def decoded(
             refuse(causes)
             (draft / unreadable.name).write_text(json.dumps(list(causes)))
     refuse(causes)
-    kept = [index for index in range(len(rows)) if index not in causes]
-    return np.memmap(pixels, np.uint8, "r", shape=(len(kept), size, size, 3)), kept
+    return np.memmap(pixels, np.uint8, "r", shape=(len(rows) - len(causes), size, size, 3)), causes
 
 
 def forget_pages(pixels: object) -> None:
@@ -126,7 +125,7 @@ def _hash(content: Path | bytes) -> str:
     return ""
 
 
-def _in_threads(function: Callable[[int], T], count: int) -> Iterator[T]:
+def in_threads(function: Callable[[int], T], count: int) -> Iterator[T]:
     """Results in order, a few at a time, so that memory is bounded and Ctrl-C is prompt."""
     from tqdm import tqdm
 

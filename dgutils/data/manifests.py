@@ -5,7 +5,7 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -30,14 +30,16 @@ def locate(folder: Path, name: str) -> Path:
     return folder / next((form for form in forms if (folder / form).exists()), name)
 
 
-def find_columns(file: Path, header: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
-    """Where each wanted column stands. All but the last are required."""
-    names = [fold(name) for name in header]
+def find_columns(
+    file: Path, header: Sequence[str], required: Sequence[str], optional: Sequence[str]
+) -> dict[str, int]:
+    """Where each wanted column stands."""
+    names, wanted = [fold(name) for name in header], [*required, *optional]
     for name in wanted:
-        if names.count(name) > 1 or (name not in names and name != wanted[-1]):
+        if names.count(name) > 1 or (name not in names and name in required):
             raise UserError(
                 f"{file} has {names.count(name) or 'no'} columns called '{name}'. It needs one "
-                f"each of {', '.join(wanted[:-1])}; found: {some(repr(h[:40]) for h in header)}."
+                f"each of {', '.join(required)}; found: {some(repr(h[:40]) for h in header)}."
             )
     return {name: names.index(name) for name in wanted if name in names}
 
@@ -52,14 +54,25 @@ def check_filled(rows: list[Row]) -> list[Row]:
 
 
 def read_manifest(file: Path) -> list[Row]:
-    text = _text(file)
-    start, delimiter, header = _header(text)
-    if "domain" not in map(fold, header) and is_split_list(file):
+    if is_split_list(file) and "domain" not in map(fold, _header(_text(file), COLUMNS)[2]):
         return read_split_lists([file])
-    columns = find_columns(file, header, COLUMNS)
+    rows = []
+    for origin, found in read_table(file, COLUMNS[:-1], COLUMNS[-1:]):
+        image = locate(file.parent, found["path"])
+        found["path"] = found["path"] and str(image)
+        rows.append(Row(content=image, origin=origin, **found))
+    return check_filled(rows)
+
+
+def read_table(
+    file: Path, required: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """Where each row stands, and its cells in the wanted columns, which are named in lower case."""
+    text = _text(file)
+    start, delimiter, header = _header(text, [*required, *optional])
+    columns = find_columns(file, header, required, optional)
     lines = islice(io.StringIO(text), start, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, line = [], start
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), start
     try:
         for cells in reader:
             origin, line = f"{file.name}, line {line + 1}: ", start + reader.line_num
@@ -70,13 +83,10 @@ def read_manifest(file: Path) -> list[Row]:
                 raise UserError(f"{origin}a quotation mark is not closed.")
             cells += [""] * (len(header) - len(cells))
             found = {name: cells[index].strip() for name, index in columns.items()}
-            if any(found.values()) and [fold(value) for value in found.values()] != list(columns):
-                image = locate(file.parent, found["path"])
-                found["path"] = found["path"] and str(image)
-                rows.append(Row(content=image, origin=origin, **found))
+            if any(found.values()) and any(fold(found[name]) != name for name in found):
+                yield origin, found
     except csv.Error as error:
         raise UserError(f"{file.name}, line {line + 1}: {error}. Is a quote left open?") from error
-    return check_filled(rows)
 
 
 def is_split_list(file: Path) -> bool:
@@ -140,14 +150,14 @@ def _text(file: Path) -> str:
     return text
 
 
-def _header(text: str) -> tuple[int, str, list[str]]:
+def _header(text: str, wanted: Sequence[str]) -> tuple[int, str, list[str]]:
     """The line and the delimiter that give the most of the known columns, and its cells."""
     candidates = [
         (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
         for number, line in enumerate(text[:100_000].split("\n")[:50], 1)
         for delimiter in ",;\t|"
     ]
-    return max(candidates, key=lambda c: (len(set(COLUMNS) & set(map(fold, c[2]))), -c[0]))
+    return max(candidates, key=lambda c: (len(set(wanted) & set(map(fold, c[2]))), -c[0]))
 
 
 def _swallowed(cell: str, delimiter: str) -> bool:

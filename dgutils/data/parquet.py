@@ -51,7 +51,8 @@ def read_parquet(file: Path, unpack: bool = True, classes: Sequence[str] = ()) -
         header = table.schema_arrow.names
         embedded = "image" in map(fold, header)
         wanted = ("image" if embedded else "path", *COLUMNS[1:])
-        columns = {name: header[i] for name, i in find_columns(file, header, wanted).items()}
+        places = find_columns(file, header, wanted[:-1], wanted[-1:])
+        columns = {name: header[place] for name, place in places.items()}
         images = columns.pop(wanted[0])
         cells = {
             name: _cells(table, column, classes if name == "label" else ())

@@ -75,7 +75,7 @@ class SearchingNetwork(PairwiseNetwork):
 
     def search(self, features: Tensor, **changes: Any) -> Search:
         """Algorithm 2 with this model's settings, except for `changes`."""
-        options = {"start": self.start, "rate": float(self.rate)} | self.options | changes
+        options: Any = {"start": self.start, "rate": float(self.rate)} | self.options | changes
         return search(self.vae.decoder, features.to(self.device), **options)
 
     def classify(self, features: Tensor) -> Tensor:

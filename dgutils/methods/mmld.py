@@ -53,7 +53,8 @@ class AdversarialNetwork(Network):
         )
 
     def styles(self, images: Tensor) -> Tensor:
-        maps, statistics = self.backbone.normalised(images), []
+        maps = self.backbone.normalised(images)
+        statistics: list[Tensor] = []
         for layers in self.backbone.early:
             maps = layers(maps)
             statistics += torch.std_mean(maps.float(), dim=(2, 3), correction=0)

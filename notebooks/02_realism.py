@@ -1,0 +1,290 @@
+# ---
+# jupyter:
+#   jupytext:
+#     cell_metadata_filter: tags,-all
+#     formats: ipynb,py:percent
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # The realism test
+#
+# **Which augmentations keep the label, and at which strength?**
+#
+# *Running time on two cores: under half a minute on digits.*
+#
+# If three domains are too few, we can make more. Crop, recolour and blur the sources, and the
+# result is a new domain whose labels we get for free. The [bounds](01_bounds.ipynb) showed why that
+# helps: a wider spread of sources is more likely to surround the target.
+#
+# The labels are free only while they stay true. DASCL (Le, Akmeliawati and Carneiro) proposes a
+# test for that, which needs nothing but the sources. On this page we build the test, and let it
+# choose the augmentation that the next page trains with.
+
+# %% tags=["parameters"]
+data = "digits"  # a known name, a folder or a manifest
+backbone = "auto"
+profile = "laptop"  # or "smoke", or "paper"
+targets = "all"  # this page leaves out the first
+settings = {}  # any other setting, such as {"steps": 500}
+
+# %%
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import torch
+
+from dgutils import Study, augment, notebook, plots, realism
+from dgutils.notebook import listing, say, table
+
+notebook.setup()
+study = Study(data, backbone, profile, targets=targets, settings=settings)
+target, classes = study.targets[0], study.data.class_names
+validation = study.sources(target).validation
+generator = torch.Generator().manual_seed(0)
+notebook.introduce(study)
+say(f"The target is {target}. Nothing on this page looks at it.")
+
+# %% [markdown]
+# ## The operations
+#
+# These are DASCL's operations, as in its Fig. 2, and rotation, which we add because it fails so
+# instructively. Each has a **magnitude**, which grows here from left to right.
+
+# %%
+candidates = validation.sample(60).batch()
+image = candidates[[int(candidates.std(dim=1).mean(dim=(1, 2)).argmax())]]  # the most colourful
+operations = ["crop", "jitter", "hue", "blur", "erase", "rotate", "flip", "greyscale"]
+rows, captions = [], []
+for name in operations[:6]:
+    tried = augment.OPERATIONS[name].magnitudes
+    magnitudes = np.linspace(0, tried[-1], 6)
+    rows.append([augment.at_magnitude(image, name, m, generator)[0] for m in magnitudes])
+    captions.append([f"{m:g}" for m in magnitudes.round(2)])
+rows.append([image[0], *(augment.at_magnitude(image, name, 1)[0] for name in operations[6:])])
+captions.append(["original", *operations[6:]])
+plots.image_rows(rows, [*operations[:6], "on or off"], captions=captions)
+
+# %% [markdown]
+# ## How an augmentation can lie
+#
+# An augmented image inherits the label of its original. Three things can happen, as in the paper's
+# Fig. 4. The image may still show its class. It may show *another* class: a 9 turned upside down is
+# a good 6. Or it may show no class at all, like an 8 on its side. Training on the last two teaches
+# the model something false.
+
+# %%
+judge = study.judge(target)
+cases = [("3", 30), ("9", 180), ("8", 90)]
+if not {name for name, _ in cases} <= set(classes):
+    present = np.resize(np.unique(validation.labels), 3)
+    cases = [(classes[label], angle) for label, (_, angle) in zip(present, cases, strict=True)]
+
+
+@torch.no_grad()
+def verdict(images):
+    probabilities = judge.reference(images.to(judge.reference.device)).softmax(dim=1)[0]
+    return f"{classes[probabilities.argmax()]}, {probabilities.max():.0%}"
+
+
+pairs = []
+for name, angle in cases:
+    original = validation.take(validation.labels == classes.index(name)).batch([0])
+    pairs += [original, augment.at_magnitude(original, "rotate", angle, generator)]
+titles = [title for name, angle in cases for title in (f"label {name}", f"turned {angle}°")]
+plots.image_rows([[pair[0] for pair in pairs]], [], titles, [[verdict(pair) for pair in pairs]])
+
+# %% [markdown]
+# Under each image is the opinion of a **reference model**, which was trained on the sources with no
+# augmentation. The test rests on that opinion.
+#
+# ## From a definition to a measurement
+#
+# Let $g$ be the true labelling: what an image really shows. Let $\tilde g$ be the label that an
+# augmented image inherits.
+#
+# > **The definition (DASCL, Eq. 2).** An augmentation is *realistic* if the inherited label is
+# > nearly always the true one: $\mathbb{E}\,|\tilde g - g| < \epsilon$.
+#
+# We cannot ask $g$ about an augmented image, since nobody has labelled it. But we can ask the
+# reference model $h$. If $\tilde g$ and $g$ disagree on an image, $h$ must disagree with one of
+# them, so
+#
+# $$\mathbb{E}\,|\tilde g - g| \;\le\; \mathbb{E}\,|g - h| \;+\; \mathbb{E}\,|\tilde g - h|. \tag{3}$$
+#
+# The last term is the reference model's error on augmented images, against their inherited labels.
+# The middle one is its error against the truth. The paper estimates that on *clean* images, where
+# the truth is known, and this is the step at which a proof becomes a heuristic.
+#
+# Both are a few lines to measure, on source validation.
+
+
+# %% tags=["show"]
+def error(alter):
+    """How often, in percent, the reference model disagrees with the inherited label."""
+    features = judge.reference.embed(judge.images, alter)
+    return 100 * np.mean(
+        judge.reference.probabilities(features).argmax(axis=1) != judge.images.labels
+    )
+
+
+clean_error = error(lambda images: images)
+upside_down_error = error(lambda images: images.flip(2, 3))
+
+# %%
+say(
+    f"On {len(judge.images)} validation images the reference model is wrong on {clean_error:.1f}%.",
+    f"Upside down, it is wrong on {upside_down_error:.1f}%.",
+)
+
+# %% [markdown]
+# ## When does a rotation change the label?
+#
+# A **sweep** applies one operation to every image, at one magnitude after another. We follow the
+# **drop**: how many points the score falls below the clean one. The paper calls a drop within 1
+# point *weak*, within 5 *tuned*, and beyond 10 *strong*.
+#
+# Where a class is rare, the score is AUC or balanced accuracy. With one positive in ten, a model
+# that had gone blind would still be 90% accurate, and would pass everything.
+
+# %% tags=["show"]
+rotation = judge.sweep("rotate")
+
+
+# %%
+def turned(images):
+    return images.flip(2, 3)
+
+
+guesses = judge.reference.probabilities(judge.reference.embed(judge.images, turned)).argmax(axis=1)
+moves = pd.crosstab(judge.images.labels, guesses, normalize="index")
+everyone = range(min(len(classes), 15))
+moves = moves.reindex(index=everyone, columns=everyone, fill_value=0)
+
+_, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.5), width_ratios=(4, 3))
+angles, errors = np.r_[0, rotation["magnitude"]], np.r_[clean_error, rotation["augmented_error"]]
+left.plot(angles, errors, "o-", markersize=4, label="rotated images (last term)")
+left.axhline(clean_error, color=plots.GREY, ls="--", label="clean images (middle term)")
+left.set(xlabel="Rotation (degrees)", ylabel="Reference model's error (%)", ylim=(0, 115))
+left.set(title="The two terms of Eq. 3", yticks=range(0, 101, 20))
+left.legend(loc="upper left")
+right.imshow(moves, cmap="Blues", vmin=0, vmax=1)
+names = [plots.plain(classes[label]) for label in everyone]
+right.set_xticks(everyone, names, rotation=90 * (max(map(len, names)) > 2))
+right.set_yticks(everyone, names)
+right.set(xlabel="Taken for", ylabel="Label", title="Upside down (darker is more often)")
+plt.show()
+
+largest_turn = realism.largest_magnitude(rotation, 5)
+mistaken = moves.where(~np.eye(len(moves), dtype=bool), 0).stack()
+was, becomes = mistaken.idxmax()
+say(
+    f"The score stays within 5 points of clean up to {largest_turn:.0f}°.",
+    f"Upside down, {classes[was]} is taken for {classes[becomes]} {mistaken.max():.0%} of the time.",
+)
+
+# %% [markdown]
+# ## Every operation in turn
+#
+# The same sweep, for each of DASCL's operations. The dashed line is a drop of 5 points.
+
+# %%
+found = study.derivation(target)
+sweeps = dict(list(found.sweeps.groupby("operation", sort=False)))
+graded = [name for name in sweeps if augment.OPERATIONS[name].unit]
+switches = [name for name in sweeps if name not in graded]
+
+_, axes = plt.subplots(2, 3, figsize=(7.5, 4.6), sharey=True)
+for ax, name in zip(axes.flat, graded, strict=False):
+    ax.plot(np.r_[0, sweeps[name]["magnitude"]], np.r_[0, sweeps[name]["drop"]], "o-", markersize=4)
+    ax.set(title=name, xlabel=augment.OPERATIONS[name].unit)
+axes.flat[-1].bar(switches, [sweeps[name]["drop"].iloc[0] for name in switches], width=0.5)
+axes.flat[-1].set(title="on or off")
+for ax in axes.flat:
+    ax.axhline(5, color=plots.GREY, ls="--", lw=1)
+for ax in axes[:, 0]:
+    ax.set_ylabel(f"Drop in {found.metric.replace('_', ' ')}")
+plt.show()
+
+harmless = [name for name, sweep in sweeps.items() if sweep["drop"].max() <= 5]
+refused = [name for name in switches if name not in harmless]
+say(
+    f"Passed at every magnitude tried: {listing(harmless)}. Refused outright: {listing(refused)}.",
+    "Nobody told the test what the images show.",
+)
+
+# %% [markdown]
+# ## From sweeps to a policy
+#
+# A **policy** gives each operation a largest magnitude and a probability. Each training image
+# tosses its own coins, and draws its own magnitudes between zero and the largest.
+#
+# The paper does not print its magnitudes, so we derive them. Set every operation to the largest
+# magnitude that stays within an allowance by itself. Operations that pass alone can fail together,
+# so judge the *whole* policy too, and if it misses its goal, change the allowance and try again.
+
+# %%
+strengths = ["weak", "tuned", "strong"]
+trials = found.trials[found.trials["policy"].isin(strengths)]
+headings = {
+    "policy": "Policy",
+    "allowed_drop": "Allowance",
+    "clean_error": "Clean error",
+    "augmented_error": "Augmented error",
+    "drop": "Drop",
+    "met": "Goal met",
+}
+table(
+    trials.assign(met=trials["met"].map({True: "yes", False: "no"}))[list(headings)].rename(
+        columns=headings
+    )
+)
+
+# %% [markdown]
+# The last trial of each policy is the one that is kept.
+
+# %%
+table(notebook.policy_table({name: found.policies[name] for name in strengths}))
+batch = validation.sample(8).batch()
+drawn = [augment.apply(batch, found.policies[name], generator) for name in strengths]
+plots.image_rows([list(images) for images in (batch, *drawn)], ["clean", *strengths])
+
+# %% [markdown]
+# ## Findings
+
+# %%
+final = trials.groupby("policy")["drop"].last()
+say(
+    f"From the sources alone, the test builds a tuned policy of {listing(found.policies['tuned'])}.",
+    f"Together they cost the reference model {final['tuned']:.1f} points, against",
+    f"{final['weak']:.1f} for the weak policy and {final['strong']:.1f} for the strong one.",
+    f"One image is worth {100 / found.n_images:.1f} points of accuracy here, so small drops are noise.",
+)
+
+# %% [markdown]
+# ## Limits
+#
+# - **The test cannot tell a changed label from a hard image.** A grey elephant is still an
+#   elephant, but a reference model that leans on colour will object. So the test can refuse exactly
+#   the augmentations that the model has most to learn from.
+# - It can also pass a lie. A mirrored chest radiograph shows a heart on the wrong side, which a
+#   reference model may never notice.
+# - Realistic is not the same as useful. Nothing here says that an augmentation moves the sources
+#   *towards* the target.
+#
+# ## Two things to try
+#
+# 1. Run `judge.sweep("noise")` and `judge.sweep("edges")`. Would you admit either? Look at some
+#    images before you trust the number.
+# 2. Leave out another domain with `targets`. The sources change, and with them the policy. Which
+#    operation moves most, and which source explains it?
+#
+# Next: [training with this policy, and a contrastive loss](03_dascl.ipynb).

@@ -1,0 +1,366 @@
+# ---
+# jupyter:
+#   jupytext:
+#     cell_metadata_filter: tags,-all
+#     formats: ipynb,py:percent
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # GNNDM: searching for the nearest source
+#
+# **Does projecting a target image onto the source manifold help?**
+#
+# *Running time on two cores: under a minute on digits, after the previous page.*
+#
+# [DDMN](04_ddmn.ipynb) gathers the source features into tight clusters. A target feature can land
+# between them, where the classifier has never been tested. The second half of GNNDM (Pandey, Raman,
+# Varambally and Prathosh) therefore swaps each target feature for the nearest *source* feature, and
+# classifies that.
+#
+# The training set has only so many features to offer. So the paper fits a generative model to them,
+# and searches everything that it can generate. We build the model and the search, and then run the
+# experiment that the paper leaves out: the same classifier without them.
+
+# %% tags=["parameters"]
+data = "digits"  # a known name, a folder or a manifest
+backbone = "auto"
+profile = "laptop"  # or "smoke", or "paper"
+methods = ["ddmn", "gnndm"]  # this page always shows these two
+targets = "all"
+seeds = [0]
+settings = {}  # any other setting, such as {"steps": 500}
+
+# %%
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from sklearn.decomposition import PCA
+
+from dgutils import Study, augment, exports, notebook, plots, stats, vae
+from dgutils.methods.gnndm import class_means, train_vae
+from dgutils.notebook import in_words, say, table
+
+notebook.setup()
+study = Study(data, backbone, profile, methods, targets, seeds, settings)
+target, classes = study.targets[0], study.data.class_names
+run = study.run("gnndm", target)  # it reuses the backbone and the classifier of ddmn
+network, used = run.network().cpu().requires_grad_(False), run.settings
+train = study.sources(target).train
+known, held_back, unseen = (
+    torch.as_tensor(run.arrays[f"{part}_features"]) for part in ("train", "val", "target")
+)
+truth = run.arrays["target_labels"]
+torch.manual_seed(0)
+notebook.introduce(study)
+say(f"The pictures are for the target {target}. The ablation at the end covers every target.")
+
+# %% [markdown]
+# ## A generator of source features
+#
+# A **variational autoencoder** (VAE) has two halves. The encoder turns a feature $f$ into a
+# Gaussian $q(z \mid f)$ over short codes $z$. The decoder $G$ turns a code back into a feature.
+# Training trades faithful reconstruction against keeping the codes close to a standard Gaussian,
+# the **prior**:
+#
+# $$L = w\, \lVert G(z) - f \rVert^2 + \operatorname{KL}\big(q(z \mid f) \,\Vert\, \mathcal{N}(0, I)\big), \qquad z \sim q(z \mid f).$$
+#
+# If that works, decoding a draw from the prior gives a plausible source feature.
+
+# %%
+notebook.show_source(vae.VAE.loss, vae.kl_divergence)
+
+# %% [markdown]
+# ### First, check for collapse
+#
+# The obvious weight is $w = 1$. But our features have unit length, so answering with their mean
+# costs a squared error of at most 1, while naming one of $K$ classes costs $\ln K$ in KL. The
+# cheapest VAE ignores its code altogether. This is **posterior collapse**, and it is silent: the
+# loss still falls.
+
+# %%
+naive = vae.VAE(known.shape[1], used.latent_size)
+train_vae(naive, known, reconstruction_weight=1, steps=min(400, used.vae_steps))
+models = {
+    "w = 1": naive.requires_grad_(False),
+    f"w = {used.reconstruction_weight:g} (ours)": network.vae,
+}
+
+_, axes = plt.subplots(1, 2, figsize=(7.5, 2.6), sharey=True)
+sentences = []
+for ax, (name, model) in zip(axes, models.items(), strict=True):
+    mean, log_variance = model.encode(held_back)
+    carried = vae.kl_divergence(mean, log_variance).mean(dim=0).sort(descending=True).values
+    fit = F.cosine_similarity(model.decoder(mean), held_back).mean()
+    ax.bar(range(1, len(carried) + 1), carried, color=plots.method_colour("gnndm"))
+    ax.set(title=name, xlabel="Dimension of z, busiest first")
+    sentences.append(
+        f"With {name}, the code carries {carried.sum():.2f} nats, {(carried > 0.1).sum()} of its "
+        f"{len(carried)} dimensions are in use, and a reconstruction has cosine {fit:.2f} with its "
+        "original."
+    )
+axes[0].set_ylabel("KL (nats)")
+plt.show()
+say(*sentences)
+
+# %% [markdown]
+# ## The search
+#
+# The paper's Algorithm 2 is its *nearest-neighbour sampler*. Given a target feature $t$, draw a
+# code from the prior, and move it downhill on
+#
+# $$\ell(z) = 1 - \cos\big(G(z), t\big)$$
+#
+# until it stops. Only $z$ changes: the networks stay fixed, and no label is used. The classifier
+# then sees $G(z)$ in place of $t$.
+#
+# Plain gradient descent needs thousands of steps here, so we add momentum and scale each step as
+# Adam does. The step size is the one of three that best recovers *source validation* features.
+
+
+# %% tags=["show"]
+def search_one(feature, steps):
+    z, momentum, power, path = network.start.clone(), 0, 0, []
+    for step in range(1, steps + 1):
+        path.append(z)
+        z = z.clone().requires_grad_()
+        loss = 1 - F.cosine_similarity(network.vae.decoder(z), feature, dim=0)
+        (gradient,) = torch.autograd.grad(loss, z)
+        momentum = 0.9 * momentum + 0.1 * gradient
+        power = 0.999 * power + 0.001 * gradient.square().mean()
+        direction = momentum / (1 - 0.9**step) / (power / (1 - 0.999**step)).sqrt()
+        z = z.detach() - network.rate * direction
+    return torch.stack([*path, z])
+
+
+library = network.search(unseen[:1], steps=10, prior_penalty=0).z[0]
+torch.testing.assert_close(search_one(unseen[0], 10)[-1], library, atol=1e-3, rtol=1e-3)
+
+# %% [markdown]
+# The library runs all target images at once, and lets each stop when its own loss settles. Every
+# image starts from one stored draw, so a prediction depends neither on chance nor on the rest of
+# its batch.
+#
+# On the left is the latent space, flattened to its two main directions, with the source codes
+# coloured by class. The lines are the searches for a few target images. On the right are their
+# losses.
+
+# %%
+codes = network.vae.encode(known)[0]
+plane = PCA(2, random_state=0).fit(codes)
+class_colours = np.array(list(plots.colours(classes).values()))
+_, firsts = np.unique(truth, return_index=True)
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 4), width_ratios=(3, 2))
+thin = slice(None, None, max(1, len(codes) // 1500))
+left.scatter(
+    *plane.transform(codes[thin]).T, c=class_colours[train.labels[thin]], s=5, alpha=0.3, lw=0
+)
+for index in firsts[:10]:
+    path, colour = search_one(unseen[index], 60), class_colours[truth[index]]
+    flat = plane.transform(path)
+    left.plot(*flat.T, color=colour, lw=1.2, label=plots.plain(classes[truth[index]]))
+    left.plot(*flat[-1], "o", color=colour, markeredgecolor="black")
+    right.semilogy(
+        1 - F.cosine_similarity(network.vae.decoder(path), unseen[[index]]), color=colour, lw=1.2
+    )
+left.plot(*flat[0], "k*", markersize=13, label="start")
+left.set(title="Search paths in the latent space", xticks=[], yticks=[])
+right.set(title="Distance to the target feature", xlabel="Step", ylabel="1 − cosine")
+figure.legend(loc="outside lower center", ncols=6)
+plt.show()
+
+# %% [markdown]
+# ### Where did each image land?
+#
+# A decoded feature is not an image, but we can show the training images whose features lie nearest
+# to it. We pick some target images that GNNDM gets right, and some that it gets wrong.
+
+# %%
+found = network.search(unseen)
+guess = network.head(found.neighbours).argmax(dim=1).numpy()
+random = np.random.default_rng(0)
+picked = np.concatenate(
+    [random.permutation(np.flatnonzero(wrong == (guess != truth)))[:4] for wrong in (False, True)]
+)
+nearest = (found.neighbours[picked] @ known.T).topk(3).indices.T.numpy()
+pixels = study.data.images
+plots.image_rows(
+    [
+        list(np.asarray(pixels[rows]))
+        for rows in (run.arrays["target_rows"][picked], *train.rows[nearest])
+    ],
+    ["target", "nearest\nsource", "second", "third"],
+    ["right" if guess[index] == truth[index] else "wrong" for index in picked],
+    [[classes[label] for label in row] for row in (truth[picked], *train.labels[nearest])],
+)
+
+# %% [markdown]
+# ## Is it still a source feature?
+#
+# The argument for the search is that it returns something from the source distribution. But the
+# decoder only promises that for codes that the prior might draw, and nothing in Algorithm 2 keeps
+# $z$ there. Far from the prior, a flexible decoder can produce nearly anything, including the
+# target feature itself. Then the search has done nothing.
+#
+# One remedy, which is ours and not the paper's, is to add a penalty on the mean of $z^2$ to the
+# loss.
+
+# %%
+PENALTY = 0.3
+tethered = network.search(unseen, prior_penalty=PENALTY)
+searches = {
+    "the search": (found, plots.method_colour("gnndm")),
+    "with a penalty": (tethered, plots.PALETTE[0]),
+}
+prior = torch.randn(len(unseen), used.latent_size).norm(dim=1)
+to_real = (unseen[:2000] @ known.T).amax(dim=1)
+
+figure, (left, right) = plt.subplots(1, 2)
+line = {"histtype": "step", "lw": 1.6}
+bins = np.linspace(0, max(found.z.norm(dim=1).quantile(0.995), prior.max()), 50)
+left.hist(prior, bins, color=plots.GREY, alpha=0.35)
+right.ecdf((1 - to_real).clamp(min=1e-5), color=plots.GREY, label="nearest training feature")
+for name, (result, colour) in searches.items():
+    left.hist(result.z.norm(dim=1), bins, color=colour, **line)
+    right.ecdf(result.loss.clamp(min=1e-5), color=colour, label=name)
+left.set(title="Length of the code (grey: the prior)", xlabel="|z|", ylabel="Target images")
+right.set(
+    title="How far the target was moved",
+    xlabel="1 − cosine",
+    ylabel="Share moved less",
+    xscale="log",
+)
+figure.legend(loc="outside lower center", ncols=3)
+plt.show()
+outside = (found.z.norm(dim=1) > prior.quantile(0.99)).float().mean()
+say(
+    f"A draw from the prior has length about {prior.mean():.1f}. The search ends at",
+    f"{found.z.norm(dim=1).mean():.1f} on average, and {outside:.0%} of its codes are longer than 99%",
+    f"of the prior's. Its result has a mean cosine of {1 - found.loss.mean():.3f} with the target",
+    f"feature, where the nearest real training feature has {to_real.mean():.3f}.",
+)
+
+# %% [markdown]
+# ## The ablation that the paper lacks
+#
+# > **The claim (GNNDM).** Retrieving a generated nearest neighbour reduces the shift between source
+# > and target, and so improves the classifier.
+#
+# The paper reports only the whole pipeline. To credit the search, we must hold the features fixed
+# and vary only what is done with them. Every row but the last uses the same DDMN features. The last
+# is ordinary cross-entropy under the same augmentation.
+#
+# A prediction is **fixed** if the classifier alone had it wrong and the variant has it right, and
+# **broken** the other way round. None of these rows chooses a setting.
+
+# %%
+control = "erm" if study.obstacle("erm+aug") else "erm+aug"  # one clean view has no augmentation
+same_policy = {"policy": "ddmn"} if used.policy == augment.FIXED_POLICIES["ddmn"] else {}
+ALONE, FULL = "Classifier alone (ddmn)", f"Search, up to {used.search_steps} steps (gnndm)"
+
+
+def predictions(target, seed):
+    """What each variant makes of one target, and the true labels."""
+    run = study.run("gnndm", target, seed)
+    model, labels = run.network().cpu().requires_grad_(False), study.sources(target).train.labels
+    known, unseen = (
+        torch.as_tensor(run.arrays[f"{part}_features"]) for part in ("train", "target")
+    )
+    rebuilt = F.normalize(model.vae.decoder(model.vae.encode(unseen)[0]), dim=1)
+    neighbours = torch.cat([(some @ known.T).argmax(dim=1) for some in unseen.split(500)])
+    scores = {
+        ALONE: model.head(unseen),
+        "Exact nearest neighbour": F.one_hot(torch.as_tensor(labels)[neighbours]),
+        "Nearest class mean": unseen @ class_means(known, labels, len(classes)).T,
+        "VAE encoder, no search": model.head(rebuilt),
+        **{
+            f"Search, {steps} steps": model.head(model.search(unseen, steps=steps).neighbours)
+            for steps in (3, 10, 30)
+        },
+        FULL: run.arrays["target_probabilities"],
+        "Search with a prior penalty": model.head(
+            model.search(unseen, prior_penalty=PENALTY).neighbours
+        ),
+    }
+    plain = study.run(control, target, seed, **same_policy)
+    scores["ERM, same augmentation"] = plain.arrays["target_probabilities"]
+    return {
+        name: np.asarray(s).argmax(axis=1) == run.arrays["target_labels"]
+        for name, s in scores.items()
+    }
+
+
+outcomes = {name: [predictions(name, seed) for seed in study.seeds] for name in study.targets}
+rows, leads = [], {}
+for variant in outcomes[target][0]:
+    right, alone = (
+        [np.array([seed[key] for seed in seeds]) for seeds in outcomes.values()]
+        for key in (variant, ALONE)
+    )
+    change = [a.astype(int) - b for a, b in zip(right, alone, strict=True)]
+    leads[variant] = stats.paired_bootstrap(100 * each.mean(axis=0) for each in change)
+    accuracies = [100 * each.mean() for each in right]
+    counts = [sum(int((each == sign).sum()) for each in change) for sign in (1, -1)]
+    rows.append([variant, *accuracies, np.mean(accuracies), *counts])
+ablation = pd.DataFrame(rows, columns=["Variant", *study.targets, "Average", "Fixed", "Broken"])
+table(ablation)
+exports.save_table(ablation, "search-ablation")
+
+# %%
+compared = {name: lead for name, lead in leads.items() if name not in (ALONE, "Search, 3 steps")}
+_, ax = plt.subplots(figsize=(7.5, 3.3))
+for name, lead in compared.items():
+    colour = plots.method_colour("gnndm" if name.startswith("Search") else "erm")
+    ax.plot([lead.low, lead.high], [name, name], color=colour)
+    ax.plot(lead.mean, name, "o", color=colour)
+ax.axvline(0, color="black", lw=1)
+ax.invert_yaxis()
+ax.set(xlabel="Points gained over the classifier alone, with 95% interval")
+plt.show()
+
+# %% [markdown]
+# ## Findings
+
+# %%
+fixed, broken = ablation.iloc[list(leads).index(FULL), -2:]
+say(
+    f"Against the classifier alone, the search {in_words(leads[FULL])}. It fixes {fixed:,} predictions",
+    f"and breaks {broken:,}, out of {sum(each.size for each in change):,}.",
+)
+say(
+    f"Holding the code near the prior {in_words(leads['Search with a prior penalty'])}.",
+    f"The nearest class mean, which needs neither VAE nor classifier, {in_words(leads['Nearest class mean'])}.",
+)
+
+# %% [markdown]
+# There is a reason to expect little. The search sees only the target's *feature*. If the backbone
+# has put a target image beside the wrong class, its nearest source feature belongs to the wrong
+# class too. This is the gap in the paper's Proposition 3 that [the bounds page](01_bounds.ipynb)
+# exposes.
+#
+# ## Limits
+#
+# - The paper does not describe its VAE. Ours is small, and a different decoder would search
+#   differently.
+# - The penalty's weight was set once, by hand, and is not tuned.
+# - The intervals cover the test images, and not the seeds.
+#
+# ## Two things to try
+#
+# 1. Set `settings = {"latent_size": 2}`. The decoder can no longer copy its target. Does a search
+#    that really moves the feature help more?
+# 2. Raise `PENALTY` until the search gives every image the same answer. Is there any value on the
+#    way at which it fixes more than it breaks?
+#
+# Next: [did the domains really move closer?](06_distances.ipynb)
