@@ -64,7 +64,7 @@ def summary(scores: Sequence[float]) -> tuple[str, str]:
 
 def _metrics(runs: list[Row]) -> list[str]:
     gaps = [abs(run["accuracy"] - (run["balanced_accuracy"] or 0)) for run in runs]
-    if max(gaps) < OTHER_STORY:
+    if max(gaps) < OTHER_STORY and not any("metric=auc" in run["variant"] for run in runs):
         return ["accuracy"]
     return [name for name in METRICS if any(run[name] is not None for run in runs)]
 

@@ -60,7 +60,7 @@ class Study:
         self._plan, self.profile = plan, plan.profile
         self.methods, self.seeds = plan.methods, plan.seeds
         self.targets = chosen_targets(plan, domain_names(source))
-        self.settings = plan.settings_for()
+        self.settings, self.changes = plan.settings_for(), dict(plan.settings)
         self.device = choose_device(self.settings.device)
         self.data = load_domains(
             source, self.settings.size, skip_unreadable=self.settings.skip_unreadable

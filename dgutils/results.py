@@ -4,15 +4,20 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dgutils.errors import UserError
 from dgutils.home import write_atomically
 
-__all__ = ["COLUMNS"]
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["COLUMNS", "PUBLISHED", "read_results"]
 
 COLUMNS = (
     "data", "backbone", "profile", "method", "variant", "target", "seed", "val_score",
@@ -20,6 +25,7 @@ COLUMNS = (
 )  # fmt: skip
 # details.csv: which target images each run got right, and the gain of selecting on the target.
 DETAILS = ("run_id", "correct", "hindsight")
+_AMOUNTS = ("val_score", "accuracy", "balanced_accuracy", "auc", "seconds", "hindsight")
 LOG_VARIABLE = "DGUTILS_RUN_LOG"
 OUT_VARIABLE = "DGUTILS_OUT"
 
@@ -58,6 +64,33 @@ def write_csv(rows: Iterable[Row], path: Path, columns: Sequence[str] = COLUMNS)
     writer.writerow(columns)
     writer.writerows([csv_cell(row.get(column)) for column in columns] for row in rows)
     write_atomically(path, text.getvalue().encode())
+
+
+def read_results(path: Path) -> "pd.DataFrame":
+    """A results file, with `hindsight` and the array `correct` from the details beside it."""
+    import pandas as pd
+
+    from dgutils.data.manifests import read_table
+
+    if not path.is_file():
+        raise UserError(f"There are no results at {path}.")
+    details = {}
+    if details_file(path).is_file():
+        details = {row["run_id"]: row for _, row in read_table(details_file(path), DETAILS)}
+    rows = []
+    for origin, cells in read_table(path, COLUMNS):
+        row: Row = {key: re.sub("^'(?=[-=+@])", "", value) for key, value in cells.items()}
+        row = dict.fromkeys(DETAILS, "") | details.get(row["run_id"], {}) | row
+        try:
+            row |= {key: int(row[key]) for key in ("seed", "n_target")}
+            row |= {key: float(row[key].replace(",", ".") or "nan") for key in _AMOUNTS}
+            row["correct"] = unpack(row["correct"], row["n_target"]) if row["correct"] else None
+        except ValueError as error:
+            raise UserError(f"{origin}{error}.") from None
+        rows.append(row)
+    if not rows:
+        raise UserError(f"{path} holds no results.")
+    return pd.DataFrame(rows)
 
 
 def details_file(results: Path) -> Path:

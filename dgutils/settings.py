@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from dgutils.errors import UserError, unknown
 
-__all__ = ["Settings"]
+__all__ = ["METHOD_NAMES", "Settings"]
 
 BACKBONES = ("small-cnn", "resnet18", "resnet50", "alexnet", "caffenet", "dinov2-small")
 

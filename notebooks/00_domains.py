@@ -90,8 +90,8 @@ summary = {
 }
 table(pd.DataFrame(summary).rename_axis("Domain").reset_index())
 say(
-    f"At worst, {gaps[first, second]:.0%} of one domain's images would have to change class for its",
-    "shares to match another's.",
+    f"At worst, {gaps[first, second]:.0%} of one domain's images would have to change class for",
+    "its shares to match another's.",
     "Label shift is slight here." if gaps[first, second] < 0.15 else "That is a real label shift.",
 )
 
@@ -119,8 +119,8 @@ def correct(run, part):
 origins = np.array(domains)[pooled.arrays["val_domains"]]
 seen = 100 * pd.Series(correct(pooled, "val")).groupby(origins).mean()
 say(
-    f"The model gets {correct(pooled, 'val').mean():.1%} of {len(origins):,} held-back images right,",
-    f"and at least {seen.min():.1f}% in every domain. It is tempting to stop here.",
+    f"The model gets {correct(pooled, 'val').mean():.1%} of {len(origins):,} held-back images",
+    f"right, and at least {seen.min():.1f}% in every domain. It is tempting to stop here.",
 )
 
 # %% [markdown]
@@ -159,8 +159,8 @@ run = study.run(method, hardest)
 say(
     f"The random split promised {both['seen'].mean():.1f}% on average. Unseen domains get",
     f"{both['unseen'].mean():.1f}%. The hardest is {hardest}, at {unseen[hardest]:.1f}%, and that",
-    f"model's own source validation, at {correct(run, 'val').mean():.1%}, is all that we would have",
-    "known about it beforehand.",
+    f"model's own source validation, at {correct(run, 'val').mean():.1%}, is all that we would",
+    "have known about it beforehand.",
 )
 
 # %% [markdown]
@@ -182,7 +182,8 @@ if worst:
         [[f"{classes[g]}? {c:.0%}" for g, c in zip(guess, confidence[worst], strict=True)]],
     )
 say(
-    f"On {hardest} its mean confidence is {confidence.mean():.0%}, and its accuracy {right.mean():.0%}."
+    f"On {hardest} its mean confidence is {confidence.mean():.0%}, and its accuracy",
+    f"{right.mean():.0%}.",
 )
 
 # %% [markdown]

@@ -118,7 +118,7 @@ plots.image_rows([[pair[0] for pair in pairs]], [], titles, [[verdict(pair) for 
 # reference model $h$. If $\tilde g$ and $g$ disagree on an image, $h$ must disagree with one of
 # them, so
 #
-# $$\mathbb{E}\,|\tilde g - g| \;\le\; \mathbb{E}\,|g - h| \;+\; \mathbb{E}\,|\tilde g - h|. \tag{3}$$
+# $$\mathbb{E}\,|\tilde g - g| \le \mathbb{E}\,|g - h| + \mathbb{E}\,|\tilde g - h|. \tag{3}$$
 #
 # The last term is the reference model's error on augmented images, against their inherited labels.
 # The middle one is its error against the truth. The paper estimates that on *clean* images, where
@@ -187,8 +187,8 @@ largest_turn = realism.largest_magnitude(rotation, 5)
 mistaken = moves.where(~np.eye(len(moves), dtype=bool), 0).stack()
 was, becomes = mistaken.idxmax()
 say(
-    f"The score stays within 5 points of clean up to {largest_turn:.0f}°.",
-    f"Upside down, {classes[was]} is taken for {classes[becomes]} {mistaken.max():.0%} of the time.",
+    f"The score stays within 5 points of clean up to {largest_turn:.0f}°. Upside down,",
+    f"{classes[was]} is taken for {classes[becomes]} {mistaken.max():.0%} of the time.",
 )
 
 # %% [markdown]
@@ -263,10 +263,11 @@ plots.image_rows([list(images) for images in (batch, *drawn)], ["clean", *streng
 # %%
 final = trials.groupby("policy")["drop"].last()
 say(
-    f"From the sources alone, the test builds a tuned policy of {listing(found.policies['tuned'])}.",
-    f"Together they cost the reference model {final['tuned']:.1f} points, against",
-    f"{final['weak']:.1f} for the weak policy and {final['strong']:.1f} for the strong one.",
-    f"One image is worth {100 / found.n_images:.1f} points of accuracy here, so small drops are noise.",
+    "From the sources alone, the test builds a tuned policy of",
+    f"{listing(found.policies['tuned'])}. Together they cost the reference model",
+    f"{final['tuned']:.1f} points, against {final['weak']:.1f} for the weak policy and",
+    f"{final['strong']:.1f} for the strong one. One image is worth {100 / found.n_images:.1f}",
+    "points of accuracy here, so small drops are noise.",
 )
 
 # %% [markdown]

@@ -173,7 +173,8 @@ table(
 # $K$ classes cannot all point away from each other. In the simplex, the cosine between two classes
 # is $-1/(K-1)$, and with even classes the loss can go no lower than
 #
-# $$\frac{1}{K} \log\left(1 + e^{-1/\tau}\right) + \frac{K-1}{K} \log\left(1 + e^{-1/((K-1)\tau)}\right).$$
+# $$\frac{1}{K} \log\left(1 + e^{-1/\tau}\right) +
+# \frac{K-1}{K} \log\left(1 + e^{-1/((K-1)\tau)}\right).$$
 #
 # Reaching even that takes *negative* cosines. A backbone ends in a ReLU, whose outputs are never
 # negative, and so neither are their cosines. We add a small projection with signed outputs, as the
@@ -184,8 +185,8 @@ count, temperature = len(np.unique(sources.train.labels)), study.settings.pairwi
 floor = losses.pairwise_floor(count, temperature)
 at_right_angles = algorithm_1(torch.eye(count), torch.arange(count), temperature).item()
 say(
-    f"For {count} classes the floor is {floor:.3f}. The best that features with no negative entries",
-    f"can do is to put the classes at right angles, for a loss of {at_right_angles:.3f}.",
+    f"For {count} classes the floor is {floor:.3f}. The best that features with no negative",
+    f"entries can do is to put the classes at right angles, for a loss of {at_right_angles:.3f}.",
 )
 
 # %% [markdown]

@@ -73,7 +73,8 @@ say(f"The pictures are for the target {target}. The ablation at the end covers e
 # Training trades faithful reconstruction against keeping the codes close to a standard Gaussian,
 # the **prior**:
 #
-# $$L = w\, \lVert G(z) - f \rVert^2 + \operatorname{KL}\big(q(z \mid f) \,\Vert\, \mathcal{N}(0, I)\big), \qquad z \sim q(z \mid f).$$
+# $$L = w\, \lVert G(z) - f \rVert^2 +
+# \operatorname{KL}\big(q(z \mid f) \,\Vert\, \mathcal{N}(0, I)\big), \qquad z \sim q(z \mid f).$$
 #
 # If that works, decoding a draw from the prior gives a plausible source feature.
 
@@ -246,9 +247,9 @@ plt.show()
 outside = (found.z.norm(dim=1) > prior.quantile(0.99)).float().mean()
 say(
     f"A draw from the prior has length about {prior.mean():.1f}. The search ends at",
-    f"{found.z.norm(dim=1).mean():.1f} on average, and {outside:.0%} of its codes are longer than 99%",
-    f"of the prior's. Its result has a mean cosine of {1 - found.loss.mean():.3f} with the target",
-    f"feature, where the nearest real training feature has {to_real.mean():.3f}.",
+    f"{found.z.norm(dim=1).mean():.1f} on average, and {outside:.0%} of its codes are longer than",
+    f"99% of the prior's. Its result has a mean cosine of {1 - found.loss.mean():.3f} with the",
+    f"target feature, where the nearest real training feature has {to_real.mean():.3f}.",
 )
 
 # %% [markdown]
@@ -335,12 +336,13 @@ plt.show()
 # %%
 fixed, broken = ablation.iloc[list(leads).index(FULL), -2:]
 say(
-    f"Against the classifier alone, the search {in_words(leads[FULL])}. It fixes {fixed:,} predictions",
-    f"and breaks {broken:,}, out of {sum(each.size for each in change):,}.",
+    f"Against the classifier alone, the search {in_words(leads[FULL])}. It fixes {fixed:,}",
+    f"predictions and breaks {broken:,}, out of {sum(each.size for each in change):,}.",
 )
 say(
-    f"Holding the code near the prior {in_words(leads['Search with a prior penalty'])}.",
-    f"The nearest class mean, which needs neither VAE nor classifier, {in_words(leads['Nearest class mean'])}.",
+    f"Holding the code near the prior {in_words(leads['Search with a prior penalty'])}. The",
+    "nearest class mean, which needs neither VAE nor classifier,",
+    f"{in_words(leads['Nearest class mean'])}.",
 )
 
 # %% [markdown]

@@ -118,7 +118,8 @@ for ax, title, names in ((axes[0, 0], "By class", classes), (axes[1, 0], "By dom
 exports.save_figure(figure, "t-sne")
 plt.show()
 say(
-    "The silhouette measures how far the classes stand apart in the full space, from −1 to 1. It is",
+    "The silhouette measures how far the classes stand apart in the full space, from −1 to 1. It",
+    "is",
     listing(f"{value:.2f} for {method}" for method, value in separation.items()) + ".",
 )
 
@@ -265,13 +266,14 @@ for method in others:
         )
         by_pair = distances.pivot(index="pair", columns="method", values="Class-balanced")
         say(
-            f"Going from {baseline} to {method}, the class-balanced distance goes {listing(changes)}.",
-            f"It is lower for {(by_pair[method] < by_pair[baseline]).sum()} of {len(by_pair)} pairs.",
+            f"Going from {baseline} to {method}, the class-balanced distance goes",
+            f"{listing(changes)}. It is lower for {(by_pair[method] < by_pair[baseline]).sum()} of",
+            f"{len(by_pair)} pairs.",
         )
 agreement = terms["Sum"].corr(terms["Target error"], method="spearman")
 say(
-    f"The observable terms add up to {terms['Sum'].mean():.0f}% on average, where the measured target",
-    f"error is {terms['Target error'].mean():.0f}%.",
+    f"The observable terms add up to {terms['Sum'].mean():.0f}% on average, where the measured",
+    f"target error is {terms['Target error'].mean():.0f}%.",
     f"Over {len(terms)} runs, their rank correlation is {agreement:.2f}." if len(terms) > 3 else "",
 )
 

@@ -1,4 +1,8 @@
+from itertools import count
+
 import pytest
+import torch
+from samples import draw, small
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -7,3 +11,23 @@ def temporary_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DGUTILS_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture
+def new_home(tmp_path, monkeypatch):
+    """Call it to go on with an empty store."""
+    homes = (tmp_path / f"home{number}" for number in count())
+    return lambda: monkeypatch.setenv("DGUTILS_HOME", str(next(homes)))
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    return draw(tmp_path_factory.mktemp("data") / "patterns")
+
+
+@pytest.fixture(scope="session")
+def trained_weights(tmp_path_factory, pictures):
+    """A weights file for small-cnn, which can then be frozen."""
+    path = tmp_path_factory.mktemp("weights") / "small.pt"
+    torch.save(small(pictures).run("erm", None).network().backbone.body.state_dict(), path)
+    return str(path)

@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 import unicodedata
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +17,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageFont
+from samples import unzip
 
 from dgutils import data
 from dgutils.data import cache, digits, domain_names, load_domains, parquet, resolve
 from dgutils.errors import UserError
 
-SHARED = Path(__file__).parents[2] / "shared" / "data"
 ROWS = [(f"{d}/{c}/{i}.png", c, d) for d in ("art", "photo") for c in ("cat", "dog") for i in "01"]
 TABLE = "path,label,domain\n" + "".join(",".join(row) + "\n" for row in ROWS)
 
@@ -53,12 +52,6 @@ def assert_clean(found):
     assert found.images[:, 0, 0, 0].tolist() == list(range(8))
     assert found.labels.tolist() == [0, 0, 1, 1] * 2
     assert found.domains.tolist() == [0] * 4 + [1] * 4
-
-
-def unzip(name, folder):
-    if not (SHARED / name).exists():
-        pytest.skip(f"{name} is not here")
-    zipfile.ZipFile(SHARED / name).extractall(folder)
 
 
 @pytest.fixture

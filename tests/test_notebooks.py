@@ -1,12 +1,16 @@
 """The shipped notebooks: their files, and one execution of each at the smoke profile."""
 
 import csv
+import os
 import re
+import subprocess
+import sys
 
 import jupytext
 import nbformat
 import pytest
 from jupytext.compare import compare_notebooks
+from samples import draw
 
 from dgutils.batch import SHIPPED
 from dgutils.cli import main
@@ -65,6 +69,38 @@ def test_the_tour_succeeds_and_leads_with_its_results(tour):
     assert re.search("<h2>(.*)</h2>", (out / "index.html").read_text("utf-8"))[1].startswith(
         "Results"
     )
+
+
+@pytest.mark.parametrize(
+    ("batch", "values", "written"),
+    [
+        ("deploy", ["methods=erm,dascl"], ["model/model.json", "results.csv"]),
+        ("vlcs", ["methods=gnndm"], ["07_ablations.html"]),
+        ("pacs", ["methods=dascl", "policy=weak", "projector=128"], ["07_ablations.html"]),
+        ("chest-xray", ["methods=dascl", "policy=weak"], ["tables/table-V.tex"]),
+        ("speed", [], ["speed.json"]),
+    ],
+)
+def test_a_shipped_batch_runs_on_stand_in_data(tmp_path, batch, values, written):
+    classes = ("sick", "well") if batch == "chest-xray" else ("=1+1", "<script>", "$x^$")
+    data = draw(tmp_path / "stand-in", ("_a", "$b^$", "<c>"), classes)
+    values = ["profile=smoke", "backbone=small-cnn", "seeds=0", *values]
+    values += ["targets=_a"] * (batch != "deploy")
+    out = tmp_path / "out"
+    arguments = [batch, f"--data={data}", f"--out={out}", *(f"--set={value}" for value in values)]
+    assert main(["run", *arguments]) == 0
+    assert all((out / name).stat().st_size for name in written)
+    for page in out.glob("*.html"):
+        assert not re.search("<script|<c>", page.read_text(encoding="utf-8"))
+
+
+def test_plain_papermill_takes_parameters_as_text(tmp_path):
+    values = {"profile": "smoke", "methods": "[erm, dascl]", "targets": "mnist", "seeds": "0"}
+    command = [sys.executable, "-m", "papermill", SHIPPED / "03_dascl.ipynb", "out.ipynb"]
+    command += [word for pair in values.items() for word in ("-p", *pair)]
+    environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    assert "It is ahead on" in (tmp_path / "out.ipynb").read_text(encoding="utf-8")
 
 
 def test_compare_trains_once_and_then_reads_the_store(tmp_path, capsys):

@@ -48,3 +48,23 @@ def test_csv_has_the_promised_columns_and_no_formulas(tmp_path):
     )
     assert [r["target"] for r in rows] == ["'=1+1", "'+x", "'-x", "'@x", 'é, "b"\nc']
     assert rows[0]["auc"] == ""
+
+
+def test_results_are_read_back_as_they_were_written(tmp_path):
+    correct = np.arange(11) % 3 == 0
+    numbers = dict.fromkeys(["val_score", "accuracy", "balanced_accuracy", "seconds"], 36.5)
+    run = row(
+        target="=007", seed=2, n_target=11, auc=None, correct=results.pack(correct), **numbers
+    )
+    results.write_csv([run], tmp_path / "results.csv")
+    results.write_csv([run], tmp_path / "details.csv", results.DETAILS)
+    [found] = results.read_results(tmp_path / "results.csv").to_dict("records")
+    assert (found["target"], found["seed"], found["accuracy"]) == ("=007", 2, 36.5)
+    assert np.isnan(found["auc"]) and found["correct"].tolist() == correct.tolist()
+
+
+def test_each_published_accuracy_follows_from_its_predictions():
+    published = results.read_results(results.PUBLISHED / "pacs.csv")
+    assert published["run_id"].is_unique
+    recomputed = [100 * correct.mean() for correct in published["correct"]]
+    assert recomputed == pytest.approx(published["accuracy"].tolist(), abs=1e-3)

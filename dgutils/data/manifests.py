@@ -17,6 +17,7 @@ from dgutils.errors import UserError
 __all__: list[str] = []
 
 COLUMNS = ("path", "label", "domain", "group")  # the last is optional
+MAX_CELL = 300_000  # characters: details.csv has a cell with a bit for each image
 MAX_BYTES = 500_000_000
 LIST_LINE = re.compile(r"\s*(.+?)\s+(\d+)\s*")
 
@@ -72,6 +73,7 @@ def read_table(
     start, delimiter, header = _header(text, [*required, *optional])
     columns = find_columns(file, header, required, optional)
     lines = islice(io.StringIO(text), start, None)
+    csv.field_size_limit(MAX_CELL)
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), start
     try:
         for cells in reader:

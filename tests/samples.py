@@ -1,0 +1,45 @@
+"""Small inputs that several test files share."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from dgutils import Study
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+def unzip(name, folder):
+    if not (SHARED / name).exists():
+        pytest.skip(f"{name} is not here")
+    zipfile.ZipFile(SHARED / name).extractall(folder)
+
+
+def draw(root, domains="abc", classes=("across", "down", "dots"), each=20, seed=0):
+    """Learnable images: a class is a pattern, and a domain is a tint."""
+    random = np.random.default_rng(seed)
+    stripes = np.tile(np.arange(32) // 4 % 2, (32, 1))
+    for domain in domains:
+        tint = random.uniform(0.6, 1, 3)
+        for name, pattern in zip(classes, (stripes.T, stripes, stripes * stripes.T), strict=False):
+            (root / domain / name).mkdir(parents=True, exist_ok=True)
+            for index in range(each):
+                pixels = 180 * pattern[..., None] * tint + random.uniform(0, 70, (32, 32, 3))
+                Image.fromarray(pixels.astype(np.uint8)).save(root / domain / name / f"{index}.png")
+    return root
+
+
+def small(data, **settings):
+    """A study that trains in a fraction of a second, over several epochs."""
+    quick = {"steps": 14, "vae_steps": 60, "val_fraction": 0.25, "precision": "float32"}
+    quick |= {"optimizer": "adamw", "lr": 3e-3, "device": "cpu"}
+    return Study(data, "small-cnn", "smoke", "erm", settings=quick | settings)
+
+
+def same_weights(first, second):
+    first, second = first.state_dict(), second.state_dict()
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)

@@ -1,0 +1,33 @@
+"""The manual's links lead somewhere, and its example of a new method runs."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from dgutils import methods
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_somewhere(page):
+    text = re.sub(r"`\[.*?`", "", page.read_text(encoding="utf-8"))
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_example_of_a_new_method_learns(tmp_path):
+    text = (ROOT / "docs" / "adding-a-method.md").read_text(encoding="utf-8")
+    (script := tmp_path / "example.py").write_text(re.findall("(?s)```python(.*?)```", text)[0])
+    try:
+        results = runpy.run_path(str(script))["results"].set_index("method")
+    finally:
+        methods.METHODS.pop("vrex", None)
+    assert results.loc["vrex", "val_score"] > 90
