@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dgutils import linear, winograd
 from dgutils.errors import UserError
 from dgutils.settings import Settings
-from dgutils.winograd import accelerate
 
 __all__: list[str] = []
 
@@ -135,7 +135,8 @@ class Backbone(nn.Module):
         super().__init__()
         name = settings.backbone
         body = _BODIES.get(name, partial(_timm, name.removeprefix("timm/")))(settings.size)
-        accelerate(body.layers)
+        winograd.accelerate(body.layers)
+        linear.accelerate(body.layers)
         self.body, self.width, self.early = body.layers, body.width, tuple(body.early)
         self.adapter = Adapter(body.width) if settings.frozen else nn.Identity()
         fixed = [body.layers] if settings.frozen else body.stages[: settings.frozen_stages]

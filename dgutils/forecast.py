@@ -12,6 +12,7 @@ from dgutils.backbones import Backbone
 from dgutils.batch import Batch
 from dgutils.experiment import Study
 from dgutils.feeding import training_size
+from dgutils.linear import linear
 from dgutils.methods import METHODS
 from dgutils.parameters import declared
 from dgutils.plan import Plan
@@ -21,19 +22,20 @@ from dgutils.training import planned_steps
 
 __all__: list[str] = []
 
-EFFICIENCY = 0.8  # of the matrix-multiply rate
+EFFICIENCY = 0.6  # of the matrix-multiply rate
 SECONDS_A_STEP, SECONDS_A_RUN = 0.012, 2.0  # whatever the network
 TRIES_IN_A_REALISM_TEST = 35
 
 
 @cache
+@torch.no_grad()
 def matmul_rate(device: torch.device) -> float:
     """Float32 operations a second."""
     matrix = torch.randn((side := 1536 if device.type == "cpu" else 4096), side, device=device)
     seconds = []
     for _ in range(5):
         started = time.perf_counter()
-        float((matrix @ matrix)[0, 0])  # reading it waits for a GPU
+        float(linear(matrix, matrix)[0, 0])  # reading it waits for a GPU
         seconds.append(time.perf_counter() - started)
     return 2 * side**3 / min(seconds)
 

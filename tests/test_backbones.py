@@ -8,7 +8,7 @@ import torchvision
 from safetensors.torch import save_file
 from torch import nn
 
-from dgutils import Study, UserError, winograd
+from dgutils import Study, UserError, linear, winograd
 from dgutils.backbones import Backbone
 from dgutils.settings import Settings
 from dgutils.weights import load_pretrained
@@ -102,3 +102,13 @@ def test_winograd_gives_the_direct_result_and_gradients(size):
     )
     for first, second in zip(ours, theirs, strict=True):
         assert (first - second).norm() < 1e-5 * second.norm()
+
+
+def test_the_fast_linear_layer_gives_the_plain_result_and_still_trains():
+    layer, inputs = torch.nn.Linear(24, 40), torch.randn(3, 24, 7).transpose(1, 2)
+    expected = layer(inputs)
+    linear.accelerate(layer)
+    with torch.no_grad():
+        torch.testing.assert_close(layer(inputs), expected)
+    layer(inputs).sum().backward()
+    torch.testing.assert_close(layer.bias.grad, torch.full((40,), 21.0))
