@@ -112,16 +112,23 @@ _BODIES: dict[str, Callable[[int], Body]] = {
 
 
 class Adapter(nn.Module):
-    """What a method trains on a frozen body. At first it only sets each feature's length."""
+    """What a method trains on a frozen body. At first it only scales and centres."""
+
+    centre: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.down, self.up = nn.Linear(width, ADAPTER_WIDTH), nn.Linear(ADAPTER_WIDTH, width)
         nn.init.zeros_(self.up.weight)
         nn.init.zeros_(self.up.bias)
+        self.register_buffer("centre", torch.zeros(width))
+
+    def centre_on(self, features: Tensor) -> None:
+        """What all the sources share says nothing of the class, and a new domain may lack it."""
+        self.centre.copy_(F.rms_norm(features, features.shape[1:]).mean(dim=0))
 
     def forward(self, features: Tensor) -> Tensor:
-        features = F.rms_norm(features.float(), features.shape[1:])
+        features = F.rms_norm(features.float(), features.shape[1:]) - self.centre
         return features + self.up(F.gelu(self.down(features)))
 
 

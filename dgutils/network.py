@@ -29,6 +29,9 @@ class Network(nn.Module):
         self.memory: dict[str, Tensor] = {}  # what a method carries from epoch to epoch
         self.backbone = Backbone(settings)
         self.head: nn.Module = nn.Linear(self.backbone.width, n_classes)
+        if settings.frozen:  # a short run would never unlearn a random start
+            for values in self.head.parameters():
+                nn.init.zeros_(values)
 
     @property
     def device(self) -> torch.device:

@@ -19,10 +19,11 @@ _LAPTOP: dict[str, dict[str, Any]] = {
     "caffenet": _ALEXNET,
 }
 _FROZEN = {
-    **_ONE_CYCLE,
-    "steps": 200,
+    "schedule": "one-cycle",
+    "steps": 400,
     "batch_size": 128,
-    "lr": 1e-4,
+    "lr": 3e-3,
+    "weight_decay": 0.02,
     "evaluations": 2,
     "realism_images": 72,
 }

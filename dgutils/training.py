@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dgutils import augment
+from dgutils.backbones import Adapter
 from dgutils.checkpoint import Checkpoint
 from dgutils.errors import UserError
 from dgutils.feeding import Batch, Feed
@@ -71,6 +72,8 @@ def fit(
     steps, checked_steps = planned_steps(settings, len(sources.train))
     per_epoch = len(sources.train) // settings.batch_size
     feed, selection = Feed(network, sources.train, policy, settings), _selection_rule(sources)
+    if feed.views is not None and isinstance(network.backbone.adapter, Adapter):
+        network.backbone.adapter.centre_on(feed.views[0])
     optimizer, schedule = make_optimizer(network, settings, steps)
     # In float16, which is all that older GPUs have, small gradients vanish.
     scaler = torch.amp.GradScaler(enabled=training_dtype(device, settings.precision) == torch.half)
