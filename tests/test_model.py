@@ -107,9 +107,12 @@ def test_check_finds_each_kind_of_trouble(tmp_path, capsys):
     assert found["counts"]["b"] == {"across": 5, "dots": 0, "down": 4}
     assert found["missing_classes"] == {"b": ["dots"]}
     assert found["label_shift"][0]["shift"] == pytest.approx(5 / 13)
-    assert list(found["unreadable"]) == ["a/down/empty.jpg"]
-    assert found["duplicates_across_domains"] == [["a/across/0.png", "b/across/copy.png"]]
-    assert found["duplicates_across_labels"] == [["a/dots/resaved.bmp", "a/down/0.png"]]
+    assert list(found["unreadable"]) == [str(root / "a/down/empty.jpg")]
+    for kind, names in {
+        "domains": ["a/across/0.png", "b/across/copy.png"],
+        "labels": ["a/dots/resaved.bmp", "a/down/0.png"],
+    }.items():
+        assert found[f"duplicates_across_{kind}"] == [[str(root / name) for name in names]]
     assert found["deploy_seconds"] > 0
 
 
