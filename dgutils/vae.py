@@ -10,6 +10,8 @@ from torch import Tensor, nn
 __all__ = ["VAE", "Search", "kl_divergence", "search"]
 
 HIDDEN = 96
+# With less momentum, or steps above 0.2, paths turn chaotic, and rounding can change a prediction.
+MOMENTUM = 0.95
 CHECK_EVERY = 10  # steps between tests for convergence
 TOLERANCE = 1e-5  # an image has converged when its loss moves less than this between tests
 SEARCH_AT_ONCE = 4096
@@ -99,10 +101,10 @@ def _descend(
             if not len(active):
                 break
         # One step size for all of an image's dimensions: the idle ones then stay where they began.
-        momentum.lerp_(gradient, 0.1)
+        momentum.lerp_(gradient, 1 - MOMENTUM)
         power.lerp_(gradient.square().mean(dim=1, keepdim=True), 0.001)
         spread = (power / (1 - 0.999 ** (step + 1))).sqrt_().add_(1e-12)
-        z = z.addcdiv(momentum, spread, value=-rate / (1 - 0.9 ** (step + 1)))
+        z = z.addcdiv(momentum, spread, value=-rate / (1 - MOMENTUM ** (step + 1)))
     final[active] = z
     return final, taken
 

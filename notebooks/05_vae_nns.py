@@ -137,9 +137,9 @@ def search_one(feature, steps):
         z = z.clone().requires_grad_()
         loss = 1 - F.cosine_similarity(network.vae.decoder(z), feature, dim=0)
         (gradient,) = torch.autograd.grad(loss, z)
-        momentum = 0.9 * momentum + 0.1 * gradient
+        momentum = 0.95 * momentum + 0.05 * gradient
         power = 0.999 * power + 0.001 * gradient.square().mean()
-        direction = momentum / (1 - 0.9**step) / (power / (1 - 0.999**step)).sqrt()
+        direction = momentum / (1 - 0.95**step) / (power / (1 - 0.999**step)).sqrt()
         z = z.detach() - network.rate * direction
     return torch.stack([*path, z])
 
@@ -150,7 +150,8 @@ torch.testing.assert_close(search_one(unseen[0], 10)[-1], library, atol=1e-3, rt
 # %% [markdown]
 # The library runs all target images at once, and lets each stop when its own loss settles. Every
 # image starts from one stored draw, so a prediction depends neither on chance nor on the rest of
-# its batch.
+# its batch. The steps are kept short for the same reason: long ones make the paths chaotic, and
+# then a rounding error can change a prediction.
 #
 # On the left is the latent space, flattened to its two main directions, with the source codes
 # coloured by class. The lines are the searches for a few target images. On the right are their

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from samples import small
 
-from dgutils import UserError, vae
+from dgutils import Study, UserError, vae
 from dgutils.methods.gnndm import train_vae
 
 
@@ -63,3 +63,12 @@ def test_gnndm_shares_the_backbone_and_classifier_of_ddmn(pictures):
     study = small(pictures)
     plain, searching = (study.run(m, "c").network().state_dict() for m in ("ddmn", "gnndm"))
     assert all(torch.equal(plain[key], searching[key]) for key in plain)
+
+
+def test_rounding_changes_no_prediction_of_a_trained_model():
+    run = Study("digits").run("gnndm", "blended")
+    network, features = run.network(), torch.as_tensor(run.arrays["target_features"])
+    noise = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        exact, rounded = (network.classify(features * (1 + size * noise)) for size in (0, 2e-7))
+    assert torch.equal(exact.argmax(dim=1), rounded.argmax(dim=1))
