@@ -32,7 +32,8 @@ class Comparison:
     backbone: str
     profile: str
     targets: list[str]
-    tables: dict[str, list[Line]]  # by the metric's name, accuracy first
+    tables: dict[str, list[Line]]  # by the metric's name, the one that chose checkpoints first
+    shared: str  # the changed settings that several lines all have
 
 
 def comparisons(rows: Sequence[Row], owed: Sequence[Plan]) -> list[Comparison]:
@@ -42,6 +43,8 @@ def comparisons(rows: Sequence[Row], owed: Sequence[Plan]) -> list[Comparison]:
         groups[row["data"], row["backbone"], row["profile"]].append(row)
     found = []
     for (data, backbone, profile), runs in groups.items():
+        # Beside real runs, one that was made for the hindsight diagnostic is no result.
+        runs = [run for run in runs if "hindsight=True" not in run["variant"]] or runs
         plans = [
             plan
             for plan in owed
@@ -51,8 +54,10 @@ def comparisons(rows: Sequence[Row], owed: Sequence[Plan]) -> list[Comparison]:
         ]
         targets = [run["target"] for run in runs] + [t for plan in plans for t in plan.targets]
         targets = list(dict.fromkeys(targets))
-        tables = {METRICS[name]: _lines(runs, plans, targets, name) for name in _metrics(runs)}
-        found.append(Comparison(data, backbone, profile, targets, tables))
+        metrics = _metrics(runs)
+        runs, shared = _without_shared(runs)
+        tables = {METRICS[name]: _lines(runs, plans, targets, name) for name in metrics}
+        found.append(Comparison(data, backbone, profile, targets, tables, shared))
     return found
 
 
@@ -64,9 +69,21 @@ def summary(scores: Sequence[float]) -> tuple[str, str]:
 
 def _metrics(runs: list[Row]) -> list[str]:
     gaps = [abs(run["accuracy"] - (run["balanced_accuracy"] or 0)) for run in runs]
-    if max(gaps) < OTHER_STORY and not any("metric=auc" in run["variant"] for run in runs):
+    by_auc = any("metric=auc" in run["variant"] for run in runs)
+    if max(gaps) < OTHER_STORY and not by_auc:
         return ["accuracy"]
-    return [name for name in METRICS if any(run[name] is not None for run in runs)]
+    names = reversed(METRICS) if by_auc else METRICS
+    return [name for name in names if any(run[name] is not None for run in runs)]
+
+
+def _without_shared(runs: list[Row]) -> tuple[list[Row], str]:
+    """Take the settings that every line has out of the lines' names."""
+    parts = [run["variant"].split("; ") for run in runs]
+    if len({(run["method"], run["variant"]) for run in runs}) == 1:
+        return runs, ""
+    shared = [part for part in parts[0] if all(part in own for own in parts)]
+    own = ("; ".join(part for part in each if part not in shared) for each in parts)
+    return [run | {"variant": text} for run, text in zip(runs, own, strict=True)], "; ".join(shared)
 
 
 def _lines(runs: list[Row], owed: list[Plan], targets: list[str], metric: str) -> list[Line]:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from html import escape
 from pathlib import Path
+from textwrap import dedent
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -94,7 +95,8 @@ def output_folder() -> Path:
 
 def show_source(*functions: Callable[..., Any]) -> None:
     """Show the tested code itself, so that the page cannot drift from it."""
-    display(Code("\n\n".join(map(inspect.getsource, functions)), language="python"))
+    sources = (dedent(inspect.getsource(function)) for function in functions)
+    display(Code("\n\n".join(sources), language="python"))
 
 
 def introduce(study: "Study") -> None:
@@ -127,7 +129,7 @@ def policy_table(policies: Mapping[str, "Policy"]) -> pd.DataFrame:
 
     def entry(name: str, policy: "Policy") -> str:
         magnitude, probability = policy.get(name, (0, 0))
-        strength = f"up to {magnitude:.2g}, " if OPERATIONS[name].unit else ""
+        strength = f"≤ {magnitude:.2g} " if OPERATIONS[name].unit else ""
         return f"{strength}on {probability:.0%}" if magnitude and probability else "–"
 
     return pd.DataFrame(
@@ -171,10 +173,10 @@ def gain(study: "Study", method: str, over: str, metric: str = "accuracy") -> "I
 
 def in_words(lead: "Interval") -> str:
     """A `gain`, to follow its subject in a sentence."""
-    span = f"95% interval {lead.low:+.1f} to {lead.high:+.1f}"
+    span = f"95% interval {lead.low:+z.1f} to {lead.high:+z.1f}"
     if lead.low > 0 or lead.high < 0:
         return f"{'gains' if lead.mean > 0 else 'loses'} {abs(lead.mean):.1f} points ({span})"
-    return f"makes no clear difference ({lead.mean:+.1f} points, {span})"
+    return f"makes no clear difference ({lead.mean:+z.1f} points, {span})"
 
 
 def listing(items: Iterable[object], empty: str = "none") -> str:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 __all__ = ["VAE", "Search", "kl_divergence", "search"]
 
 HIDDEN = 96
-# With less momentum, or steps above 0.2, paths turn chaotic, and rounding can change a prediction.
-MOMENTUM = 0.95
+# Adam, less momentum or a rate above 10 makes paths chaotic, so that rounding changes predictions.
+MOMENTUM, LONGEST_STEP = 0.9, 0.5
 CHECK_EVERY = 10  # steps between tests for convergence
 TOLERANCE = 1e-5  # an image has converged when its loss moves less than this between tests
 SEARCH_AT_ONCE = 4096
@@ -61,7 +61,7 @@ def search(
     targets: Tensor,
     start: Tensor,
     steps: int = 300,
-    rate: float = 0.1,
+    rate: float = 8.0,
     prior_penalty: float = 0.0,
 ) -> Search:
     """GNNDM's Algorithm 2 for many targets at once. No target's result depends on another.
@@ -87,24 +87,22 @@ def _descend(
     rate: float,
     prior_penalty: float,
 ) -> tuple[Tensor, Tensor]:
-    """Adam, written out so that a converged image can leave the batch with its state."""
+    """Gradient descent with momentum. An image that has converged leaves the batch."""
     final, taken = z.clone(), torch.full((len(z),), steps, device=z.device)
     active, last = torch.arange(len(z), device=z.device), torch.full_like(z[:, 0], torch.inf)
-    momentum, power = torch.zeros_like(z), torch.zeros_like(z[:, :1])
+    momentum = torch.zeros_like(z)
     for step in range(steps):
         loss, gradient = _loss_and_gradient(decoder, z, targets, prior_penalty)
         if step % CHECK_EVERY == 0:
             moving = (loss - last).abs() > TOLERANCE
             final[active[~moving]], taken[active[~moving]] = z[~moving], step
-            state = (active, z, targets, gradient, momentum, power, loss)
-            active, z, targets, gradient, momentum, power, last = (part[moving] for part in state)
+            state = (active, z, targets, gradient, momentum, loss)
+            active, z, targets, gradient, momentum, last = (part[moving] for part in state)
             if not len(active):
                 break
-        # One step size for all of an image's dimensions: the idle ones then stay where they began.
-        momentum.lerp_(gradient, 1 - MOMENTUM)
-        power.lerp_(gradient.square().mean(dim=1, keepdim=True), 0.001)
-        spread = (power / (1 - 0.999 ** (step + 1))).sqrt_().add_(1e-12)
-        z = z.addcdiv(momentum, spread, value=-rate / (1 - MOMENTUM ** (step + 1)))
+        step_length = rate * gradient.norm(dim=1, keepdim=True)
+        momentum.lerp_(gradient * (rate / (step_length / LONGEST_STEP).clamp_(min=1)), 1 - MOMENTUM)
+        z = z - momentum
     final[active] = z
     return final, taken
 

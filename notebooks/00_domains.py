@@ -215,8 +215,12 @@ ax.set(xlabel="Step", ylabel="Score (%)")
 ax.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
 plt.show()
 say(
-    f"Validation chose step {history.selected_step}. Hindsight would choose step {best}, and add",
-    f"{watched.record['scores']['hindsight']:.1f} points that no real deployment could have had.",
+    f"Validation chose step {history.selected_step}.",
+    f"Hindsight would choose step {best}, and add {added:.1f} points that no real deployment could "
+    "have had."
+    if (added := watched.record["scores"]["hindsight"]) > 0
+    else "This time hindsight adds nothing. The longer and noisier a run, the more it has to pick "
+    "from.",
 )
 
 # %% [markdown]

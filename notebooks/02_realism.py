@@ -188,7 +188,7 @@ mistaken = moves.where(~np.eye(len(moves), dtype=bool), 0).stack()
 was, becomes = mistaken.idxmax()
 say(
     f"The score stays within 5 points of clean up to {largest_turn:.0f}°. Upside down,",
-    f"{classes[was]} is taken for {classes[becomes]} {mistaken.max():.0%} of the time.",
+    f"“{classes[was]}” is taken for “{classes[becomes]}” in {mistaken.max():.0%} of cases.",
 )
 
 # %% [markdown]

@@ -248,13 +248,16 @@ order = np.lexsort((domain, label))
 label, domain = label[order], domain[order]
 
 
-def similarities(network):
+def similarities(network, centred=False):
     features = torch.cat([network.embed(part) for part in parts]).cpu()[order]
+    features = F.normalize(features - centred * features.mean(dim=0), dim=1, eps=1e-20)
     return (features @ features.T).numpy()
 
 
-before, after = similarities(study.untrained("ddmn")), similarities(run.network())
-axes = draw_matrices({"Before training": before, "After": after}, 3.9)
+# An untrained network gives every image nearly the same feature, so we look at what differs.
+before = similarities(study.untrained("ddmn"), centred=True)
+after = similarities(run.network())
+axes = draw_matrices({"Before training (mean removed)": before, "After": after}, 3.9)
 palette = plots.colours(domains)
 for ax in axes:
     for at in np.unique(domain):

@@ -125,22 +125,22 @@ say(*sentences)
 # until it stops. Only $z$ changes: the networks stay fixed, and no label is used. The classifier
 # then sees $G(z)$ in place of $t$.
 #
-# Plain gradient descent needs thousands of steps here, so we add momentum and scale each step as
-# Adam does. The step size is the one of three that best recovers *source validation* features.
+# Plain gradient descent needs thousands of steps here, so we add momentum, and cap the length
+# of each step. The step size is the one of three that best recovers *source validation* features.
 
 
 # %% tags=["show"]
 def search_one(feature, steps):
-    z, momentum, power, path = network.start.clone(), 0, 0, []
-    for step in range(1, steps + 1):
+    z, momentum, path = network.start.clone(), 0, []
+    for _ in range(steps):
         path.append(z)
         z = z.clone().requires_grad_()
         loss = 1 - F.cosine_similarity(network.vae.decoder(z), feature, dim=0)
         (gradient,) = torch.autograd.grad(loss, z)
-        momentum = 0.95 * momentum + 0.05 * gradient
-        power = 0.999 * power + 0.001 * gradient.square().mean()
-        direction = momentum / (1 - 0.95**step) / (power / (1 - 0.999**step)).sqrt()
-        z = z.detach() - network.rate * direction
+        step = network.rate * gradient
+        step = step / max(1, step.norm() / vae.LONGEST_STEP)
+        momentum = 0.9 * momentum + 0.1 * step
+        z = z.detach() - momentum
     return torch.stack([*path, z])
 
 
@@ -288,7 +288,7 @@ def predictions(target, seed):
         "VAE encoder, no search": model.head(rebuilt),
         **{
             f"Search, {steps} steps": model.head(model.search(unseen, steps=steps).neighbours)
-            for steps in (3, 10, 30)
+            for steps in (10, 30, 100)
         },
         FULL: run.arrays["target_probabilities"],
         "Search with a prior penalty": model.head(
@@ -320,7 +320,7 @@ table(ablation)
 exports.save_table(ablation, "search-ablation")
 
 # %%
-compared = {name: lead for name, lead in leads.items() if name not in (ALONE, "Search, 3 steps")}
+compared = {name: lead for name, lead in leads.items() if name not in (ALONE, "Search, 10 steps")}
 _, ax = plt.subplots(figsize=(7.5, 3.3))
 for name, lead in compared.items():
     colour = plots.method_colour("gnndm" if name.startswith("Search") else "erm")

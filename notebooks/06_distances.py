@@ -95,7 +95,8 @@ for column, (method, space) in zip(axes.T, spaces.items(), strict=True):
     ):
         colours = plots.colours(names)
         ax.scatter(*flat.T, c=[colours[value] for value in values], s=7, lw=0, alpha=0.8)
-        ax.set(xticks=[], yticks=[], frame_on=False)
+        ax.set(xticks=[], yticks=[], facecolor="#f4f5f7")
+        ax.spines[:].set_visible(False)
     column[0].set_title(plots.plain(method))
     separation[method] = silhouette_score(features, labels, metric="cosine")
 for ax, title, names in ((axes[0, 0], "By class", classes), (axes[1, 0], "By domain", domains)):

@@ -59,7 +59,14 @@ def arms(group):
 
 
 groups = {key: arms(group) for key, group in runs.groupby(KEYS, sort=False)}
-title = "{} with {}, {} profile".format
+
+
+def title(data, backbone, profile):
+    return (
+        f"{data.upper() if data in ('pacs', 'vlcs') else data} with {backbone}, {profile} profile"
+    )
+
+
 say(f"There are {len(runs)} runs, on:", "; ".join(title(*key) for key in groups) + ".")
 
 # %% [markdown]
@@ -143,8 +150,10 @@ printed = {}
 for data, domains in DOMAINS.items():
     columns = ["Backbone", "Method", "Table", *domains, "Average"]
     printed[data] = pd.DataFrame([row[1:] for row in PRINTED if row[0] == data], columns=columns)
-    say(f"Published, not ours: {data.upper()}.")
-    table(printed[data].assign(**{"Row's mean": printed[data][domains].mean(axis=1)}), 2)
+    shown = printed[data].assign(**{"Row's mean": printed[data][domains].mean(axis=1)})
+    for backbone, rows in shown.groupby("Backbone", sort=False):
+        say(f"Published, not ours: {data.upper()} with {backbone}.")
+        table(rows.drop(columns="Backbone"), 2)
 
 # %%
 comparable = {
@@ -170,7 +179,7 @@ for key, group in comparable.items():
         both = pd.concat([mine, paper])
         ax.set(title=domain, xlabel="Accuracy (%)", xlim=(both.min() - 3, both.max() + 3))
     axes[0].set_yticks(places, names)
-    axes[0].invert_yaxis()
+    axes[0].set_ylim(len(names) - 0.5, -0.5)
     ax.scatter([], [], color=plots.GREY, label=f"ours ({key[1]}, {key[2]} profile)")
     ax.scatter([], [], facecolors="white", edgecolors=plots.GREY, marker="D", label="as published")
     figure.legend(loc="outside lower center", ncols=2)
@@ -241,7 +250,10 @@ for key, group in groups.items():
         "nan", ""
     )
     say(title(*key) + ".")
-    table(text)
+    if len(tested):
+        table(text.loc[tested.index])
+    if len(tested) < len(found):
+        say("Not tested here:", "; ".join(found["Claim"].drop(tested.index)) + ".")
     exports.save_table(text, "-".join(["claims", *key]))
     if len(tested):
         figure, ax = plt.subplots(figsize=(7.5, 1.1 + 0.28 * len(tested)))
@@ -297,7 +309,7 @@ for key, found in verdicts.items():
             for verdict, count in counts.items()
         )
         + ".",
-        f"The verdicts on {one_seed} rest on one seed, and are provisional." if one_seed else "",
+        f"Provisional, for resting on one seed: {one_seed}." if one_seed else "",
     )
 
 # %% [markdown]

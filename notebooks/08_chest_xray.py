@@ -77,7 +77,7 @@ def rehearsal():
 
 
 if rehearsing:
-    short = {"steps": 50, "batch_size": 32, "evaluations": 1} if profile == "laptop" else {}
+    short = {"steps": 150, "batch_size": 32, "evaluations": 1} if profile == "laptop" else {}
     study = Study(rehearsal(), "small-cnn", profile, methods, "all", seeds, protocol | short)
     say(
         "This is a rehearsal. No radiograph was used: the task is to find the digit 8 among the",

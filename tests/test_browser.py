@@ -14,6 +14,8 @@ NOTEBOOK = rf"""# %% [markdown]
 # ## A fraction
 # $$\frac{{a}}{{b}}$$
 #
+# $$\sqrt{{c}} \tag{{4}}$$
+#
 # ## Things that are too wide
 # Inline, ${LONG_SUM}$, and on its own:
 #
@@ -86,6 +88,16 @@ def test_maths_and_figures_are_drawn(page, out):
     assert 0 < above["height"] <= below["y"] - above["y"]
     assert page.locator("figure img").evaluate("image => image.naturalWidth") > 500
     assert page.locator(".finding").inner_text() == "<script>$x$"
+
+
+@pytest.mark.parametrize("width", [390, 1200])
+def test_a_numbered_equation_is_in_view(page, out, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto((out / "essay.html").as_uri())
+    root, number = page.locator("msqrt").bounding_box(), page.get_by_text("(4)").bounding_box()
+    assert 0 < root["x"] < number["x"] < width
+    first, last = (page.locator("div.math msub").nth(at).bounding_box() for at in (0, -1))
+    assert 0 <= first["x"] < width and first["y"] == last["y"]  # a long one scrolls, on one line
 
 
 def test_a_reader_finds_their_way_and_unfolds_the_code(page, out):

@@ -21,7 +21,7 @@ def world():
 
 def test_the_search_finds_the_projection_onto_a_plane():
     target, start = torch.tensor([[3.0, 4.0, 12.0]]).double(), torch.tensor([1.0, -0.5])
-    found = vae.search(lambda z: F.pad(z, (0, 1)), target, start, steps=2000, rate=0.02)
+    found = vae.search(lambda z: F.pad(z, (0, 1)), target, start, steps=2000, rate=1)
     assert found.neighbours[0].tolist() == pytest.approx([0.6, 0.8, 0], abs=5e-3)
     assert found.loss.item() == pytest.approx(8 / 13, abs=1e-5)
     assert found.steps.item() < 2000

@@ -21,7 +21,7 @@ from dgutils.vae import VAE, Search, kl_divergence, search
 __all__ = ["class_means", "train_vae"]
 
 IMAGES_FOR_A_CLASS_MEAN = 20  # while the features are still changing
-SEARCH_RATES = (0.05, 0.1, 0.2)
+SEARCH_RATES = (2.0, 4.0, 8.0)
 COLLAPSED_KL = 0.1  # nats: below this, z says next to nothing about the feature
 
 
