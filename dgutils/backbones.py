@@ -148,6 +148,8 @@ class Backbone(nn.Module):
         self.adapter = Adapter(body.width) if settings.frozen else nn.Identity()
         fixed = [body.layers] if settings.frozen else body.stages[: settings.frozen_stages]
         self.fixed = [stage.requires_grad_(False) for stage in fixed]
+        if settings.frozen_statistics:
+            self.fixed += [each for each in self.body.modules() if isinstance(each, nn.BatchNorm2d)]
         self.register_buffer("mean", torch.tensor(body.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(body.std).view(3, 1, 1))
 

@@ -10,7 +10,14 @@ _ONE_CYCLE = {"optimizer": "adamw", "schedule": "one-cycle", "weight_decay": 0.0
 _PRETRAINED = {**_ONE_CYCLE, "evaluations": 2, "reference_share": 0.2, "realism_images": 200}
 _ALEXNET = {**_PRETRAINED, "steps": 300, "batch_size": 64, "lr": 5e-5}
 _ANY_OTHER = {**_PRETRAINED, "steps": 150, "batch_size": 32, "lr": 5e-5}
-_RESNET = {**_PRETRAINED, "size": 176, "start_size": 112, "frozen_stages": 2, "batch_size": 32}
+_RESNET = {
+    **_PRETRAINED,
+    "size": 176,
+    "start_size": 112,
+    "frozen_stages": 2,
+    "frozen_statistics": True,  # the sources' statistics do not suit a new domain
+    "batch_size": 32,
+}
 _LAPTOP: dict[str, dict[str, Any]] = {
     "small-cnn": {**_ONE_CYCLE, "steps": 200, "batch_size": 64, "lr": 8e-3, "evaluations": 2},
     "resnet18": {**_RESNET, "steps": 450, "lr": 1.5e-4},

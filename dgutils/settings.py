@@ -42,6 +42,7 @@ class Settings(BaseModel):
     size: Annotated[Count, Field(ge=16, le=1024)] = 224
     start_size: Annotated[Count, Field(ge=16)] | None = None  # training grows from it to `size`
     frozen_stages: Annotated[Whole, Field(le=4)] = 0
+    frozen_statistics: bool = False  # batch normalisation keeps its pretrained means and variances
     frozen: bool = False  # cache the backbone's features, and train an adapter on them
     views: Annotated[Whole, Field(le=32)] = 0  # augmented copies in that cache
     augmented_images: Count = 1000  # of each domain, in each view
@@ -112,7 +113,7 @@ def unread(method: str, settings: Settings) -> set[str]:
     ignored |= {"skip_operations"} if derived else {"reference_share", "realism_images"}
     if not settings.frozen:
         return ignored | {"views", "augmented_images"}
-    ignored |= {"start_size", "frozen_stages"}
+    ignored |= {"start_size", "frozen_stages", "frozen_statistics"}
     return ignored if settings.views else ignored | {"augmented_images", "skip_operations"}
 
 

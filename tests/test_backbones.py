@@ -87,6 +87,13 @@ def test_frozen_stages_keep_their_weights_and_statistics():
     assert second.conv1.weight.grad.any() and second.bn1.running_mean.any()
 
 
+def test_frozen_statistics_stay_while_the_weights_learn():
+    backbone = Backbone(Settings(backbone="resnet18", frozen_statistics=True)).train()
+    backbone(torch.rand(2, 3, 32, 32)).sum().backward()
+    norm = backbone.body.layer2[0].bn1
+    assert norm.weight.grad.any() and not norm.running_mean.any()
+
+
 @pytest.mark.parametrize("size", [4, 6, 7, 11, 14])
 def test_winograd_gives_the_direct_result_and_gradients(size):
     torch.manual_seed(size)
