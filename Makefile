@@ -7,8 +7,9 @@ STAMP := .venv/installed
 report: venv
 	$(BIN)/dgutils run tour $(ARGS)
 
+# Two processes of one thread each, since most tests cannot keep two cores busy.
 test: venv
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 # The variable puts .venv's kernel ahead of any other that is called python3.
 lab: venv
