@@ -306,6 +306,7 @@ FORMS = {
     "dots": TABLE.replace("art/", "./art/"),
     "joined twice": TABLE + "\ufeff" + TABLE,
     "invisible": TABLE.replace("cat,art", "cat\0,\u200bart").replace("dog,art", "\x1b[1mdog,art"),
+    "typed": TABLE.replace("cat,art", "cat.,ａｒｔ"),
     "reversed": "\n".join(TABLE.split()[:1] + TABLE.split()[:0:-1]),
     "empty groups": TABLE.replace("domain", "domain,group"),
 }

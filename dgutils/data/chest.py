@@ -38,10 +38,10 @@ def read_nih(file: Path) -> Iterator[Film]:
     wanted = ("image index", "finding labels", "patient id", "view position")
     for origin, row in read_table(file, wanted):
         name, findings, patient, view = _filled(origin, row)
-        if view.upper() in ("PA", "AP"):
+        if (view := fold(view).upper()) in ("PA", "AP"):
             positive = "cardiomegaly" in map(fold, findings.split("|"))
             # One edition pads the number with zeros.
-            yield Film(name, patient.lstrip("0"), view.upper(), positive)
+            yield Film(name, patient.lstrip("0"), view, positive)
 
 
 def read_chexpert(file: Path) -> Iterator[Film]:

@@ -32,8 +32,13 @@ def check_count(count: int, source: Path) -> None:
 
 
 def fold(name: str) -> str:
-    """What is left of a name without its case, padding and way of writing accents."""
-    return _tidy(name.casefold())
+    """What is left of a name without its case, padding, full stop and way of writing letters."""
+    return _plain(name).casefold()
+
+
+def _plain(name: str) -> str:
+    name = _tidy(unicodedata.normalize("NFKC", name))
+    return name.rstrip(". ") or name
 
 
 def _tidy(name: str) -> str:
@@ -43,8 +48,9 @@ def _tidy(name: str) -> str:
 def number(values: Iterable[str]) -> tuple[list[str], list[int]]:
     """The distinct names in order, and each value's index among them."""
     values = list(values)
-    # Of several spellings the last in order is shown: `dog`, not `Dog`.
-    folded = {value: fold(value) for value in sorted(set(values), key=_tidy)}
+    # Of several spellings the last in this order is shown: `dog`, not `Dog` or `dog.`.
+    ordered = sorted(set(values), key=lambda name: (_tidy(name) == _plain(name), _tidy(name)))
+    folded = {value: fold(value) for value in ordered}
     spellings = {key: _tidy(value) for value, key in folded.items()}
     keys = sorted(spellings, key=lambda key: (key.zfill(40) if key.isdecimal() else key, key))
     index = {key: position for position, key in enumerate(keys)}
