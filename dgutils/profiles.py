@@ -68,7 +68,8 @@ def profile_values(
     if profile == "smoke":
         values |= _SMOKE
     if backbone == "small-cnn":
-        values |= {"size": 32, "head_lr_factor": 1.0}
+        # At full strength, MMLD's critic keeps a network with random weights from learning.
+        values |= {"size": 32, "head_lr_factor": 1.0, "adversary_weight": 0.1}
     elif backbone != "caffenet" and (profile == "smoke" or data == "digits"):
         values |= {"size": 56 if backbone == "dinov2-small" else 64, "start_size": None}
     if data == "digits":

@@ -74,6 +74,7 @@ class Settings(BaseModel):
     projector: Whole = 0  # the width of a projection before the contrastive loss
 
     clusters: Annotated[Count, Field(ge=2, le=16)] = 3  # MMLD's latent domains
+    adversary_weight: Amount = 1.0  # scales the gradient that its critic sends to the features
 
     pairwise_temperature: Positive = 0.1
     classifier_steps: Count = 300
@@ -97,7 +98,7 @@ READS: dict[str, set[str]] = {
     "erm+cl": _CONTRASTIVE,
     "dascl": _CONTRASTIVE,
     "dascl++": _CONTRASTIVE,
-    "mmld": {"clusters"},
+    "mmld": {"clusters", "adversary_weight"},
     "ddmn": _PAIRWISE,
     "gnndm": _PAIRWISE | _SEARCH,
 }

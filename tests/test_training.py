@@ -169,3 +169,8 @@ def test_a_gpu_learns_and_its_weights_predict_the_same_on_a_cpu(pictures, method
     network = run.network().cpu()
     on_cpu = network.probabilities(network.embed(study.images("c")))
     assert (on_cpu.argmax(1) == run.arrays["target_probabilities"].argmax(1)).mean() > 0.95
+
+
+def test_mmld_s_critic_lets_a_small_network_learn():
+    study = Study("digits", settings={"steps": 100, "evaluations": 1})
+    assert study.run("mmld", "optical").record["scores"]["val_score"] > 80

@@ -78,7 +78,7 @@ def adversarial_loss(network: Network, batch: Batch, settings: Settings) -> Tens
     assert isinstance(network, AdversarialNetwork)
     features, alpha = network.features(batch.images), ramp(batch.progress)
     logits = network.classify(features).float()
-    guessed = network.critic(reverse_gradient(features, alpha)).float()
+    guessed = network.critic(reverse_gradient(features, alpha * settings.adversary_weight)).float()
     clusters, weights = network.memory["clusters"][batch.indices], network.memory["weights"]
     entropy = -(logits.softmax(dim=1) * logits.log_softmax(dim=1)).sum(dim=1).mean()
     domain = F.cross_entropy(guessed, clusters, weights)
