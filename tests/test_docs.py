@@ -23,6 +23,12 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+def test_the_tables_of_results_are_the_published_rows():
+    script = runpy.run_path(str(ROOT / "scripts" / "publish_results.py"))
+    for page in script["PAGES"]:
+        assert f"\n\n{script['table']()}\n" in page.read_text(encoding="utf-8")
+
+
 def test_the_example_of_a_new_method_learns(tmp_path):
     text = (ROOT / "docs" / "adding-a-method.md").read_text(encoding="utf-8")
     (script := tmp_path / "example.py").write_text(re.findall("(?s)```python(.*?)```", text)[0])
