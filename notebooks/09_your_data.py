@@ -20,7 +20,7 @@
 # **Which method should I ship for my images, and how far can I trust it?**
 #
 # *Running time on two cores: under a minute on digits, after the previous pages. For six thousand
-# photographs, about a quarter of an hour.*
+# photographs, about twenty minutes.*
 #
 # You have labelled images from a few hospitals, farms or cameras, and the model will be used at
 # another. Set `data` to a folder laid out as `domain/class/image`, or to a manifest. This page
