@@ -2,10 +2,12 @@
 
 import ctypes
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
 import torch
 
@@ -51,6 +53,10 @@ def peak_memory_gb() -> float | None:
     """The most that this process has held so far, mapped files included."""
     if sys.platform == "win32":
         return None
+    if sys.platform == "linux":  # where getrusage starts from the parent process's peak
+        status = Path("/proc/self/status").read_text()
+        if found := re.search(r"VmHWM:\s*(\d+)", status):
+            return round(int(found[1]) * 1024 / 1e9, 2)
     import resource
 
     unit = 1 if sys.platform == "darwin" else 1024
