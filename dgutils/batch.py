@@ -26,6 +26,7 @@ __all__: list[str] = []
 SHIPPED = ROOT / "notebooks"
 LISTS = ("seeds", "targets", "methods")  # a grid hands these over as one-item lists
 MOST_PAGES = 2000
+ENDS = ("ipynb", "py")
 
 
 class _Entry(BaseModel):
@@ -74,9 +75,12 @@ class Batch:
 
 
 def read_batch(name: str, overrides: Values) -> Batch:
-    """The jobs of a shipped batch or a YAML file. `overrides` win over what the file says."""
+    """The jobs of a shipped batch, a YAML file or one notebook. `overrides` win over the file."""
     path = _find_batch(name)
-    file = _checked(_BatchFile, read_yaml(path.read_bytes(), path), path)
+    if path.suffix in (".ipynb", ".py"):
+        file = _BatchFile(notebooks=[path.name])
+    else:
+        file = _checked(_BatchFile, read_yaml(path.read_bytes(), path), path)
     entries = [{"notebook": item} if isinstance(item, str) else item for item in file.notebooks]
     sources = [
         (entry, source, read_notebook(source))
@@ -153,9 +157,16 @@ def _content(notebook: NotebookNode) -> list[tuple[str, list[str], list[str]]]:
 def _find_batch(name: str) -> Path:
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("batches/*.yaml"))}
     path = shipped.get(name) or Path(name).expanduser()
-    if not path.is_file():
-        raise unknown("batch", name, [*shipped, *map(str, sorted(path.parent.glob("*.y*ml")))])
-    return path.resolve()
+    # As in a batch file, your own copy of a notebook comes before ours.
+    for file in (
+        path,
+        *(Path(f"{place}.{end}") for place in (path, SHIPPED / name) for end in ENDS),
+    ):
+        if file.is_file():
+            return file.resolve()
+    nearby = map(str, sorted(path.parent.glob("*.y*ml")))
+    notebooks = (file.stem for file in sorted(SHIPPED.glob("[0-9]*.py")))
+    raise unknown("batch", name, [*shipped, *nearby, *notebooks])
 
 
 def _find_notebooks(pattern: str, folder: Path) -> list[Path]:

@@ -24,7 +24,11 @@ HOSPITALS = ("nih", "chexpert", "padchest")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status 0: done. 1: a notebook or an image failed. 2: refused. 130: interrupted."""
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, extra = parser.parse_known_args(arguments)
+    if extra:
+        hint = ". Data is given as --data SOURCE, and anything else as --set KEY=VALUE."
+        parser.error(f"unrecognized arguments: {' '.join(extra)}{hint * (options.command is _run)}")
     # jsonschema loads this optional parser whenever it can. It takes seconds, and is not used.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     # A scheduler's or a shell's `kill` stops the kernel and keeps the report, as Ctrl-C does.
@@ -61,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         default="tour",
         metavar="BATCH",
         help="tour (the default: every notebook), compare (methods x targets x seeds), deploy, "
-        "speed, pacs, vlcs, chest-xray, or a YAML file",
+        "speed, pacs, pacs-report, vlcs, chest-xray, a YAML file, or one notebook",
     )
     run.add_argument(
         "--data", metavar="SOURCE", help="digits (the default), a data set's name, or a path"

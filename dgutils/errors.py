@@ -16,7 +16,14 @@ class UserError(ValueError):
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:
     """The refusal of a name: the nearest known one, then all of them."""
-    choices = {choice.casefold(): choice for choice in known}
-    nearest = get_close_matches(str(name).casefold(), choices, n=1, cutoff=0.5)
-    hint = f" Did you mean '{choices[nearest[0]]}'?" if nearest else ""
-    return UserError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices.values())}.")
+    choices = list(dict.fromkeys(known))
+    hint = did_you_mean(name, choices)
+    return UserError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices)}.")
+
+
+def did_you_mean(name: object, known: Iterable[str]) -> str:
+    """A sentence with a space in front, or nothing. A name that was cut short comes first."""
+    typed, choices = str(name).casefold(), {choice.casefold(): choice for choice in known}
+    begun = sorted((key for key in choices if typed and key.startswith(typed)), key=len)
+    nearest = begun or get_close_matches(typed, choices, n=1, cutoff=0.5)
+    return f" Did you mean '{choices[nearest[0]]}'?" if nearest else ""

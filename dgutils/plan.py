@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 import yaml
 
-from dgutils.errors import UserError, unknown
+from dgutils.errors import UserError, did_you_mean, unknown
 from dgutils.profiles import PROFILES, profile_values
 from dgutils.settings import (
     BACKBONES,
@@ -97,8 +96,7 @@ def _backbone(name: object) -> str:
 
     bare = name.removeprefix("timm/")
     if not timm.is_model(bare) or ("." in bare and bare not in timm.list_pretrained()):
-        nearest = get_close_matches(bare, [*BACKBONES, *timm.list_pretrained()], n=1, cutoff=0.5)
-        hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+        hint = did_you_mean(bare, [*BACKBONES, *timm.list_pretrained()])
         raise UserError(
             f"Unknown backbone '{name}'.{hint} Choose from: {', '.join(BACKBONES)}, "
             "or any of timm's models."

@@ -53,6 +53,24 @@ def compare(*assignments):
     return read_batch("project/batches/compare.yaml", overrides).jobs
 
 
+@pytest.mark.parametrize("name", ["project/theory.py", "project/theory"])
+def test_one_notebook_is_a_batch(folder, name):
+    batch = read_batch(name, {"worlds": 2})
+    assert (batch.name, [job.path for job in batch.jobs]) == ("theory", [folder / "theory.py"])
+    assert batch.jobs[0].parameters == {"worlds": 2}
+
+
+def test_a_notebooks_name_means_your_copy_and_otherwise_ours(tmp_path):
+    assert read_batch("03_dascl", {}).jobs[0].path == SHIPPED / "03_dascl.ipynb"
+    (tmp_path / "03_dascl.py").write_text(THEORY)
+    assert read_batch("03_dascl", {}).jobs[0].path == tmp_path / "03_dascl.py"
+
+
+def test_a_name_that_is_cut_short_is_completed():
+    with pytest.raises(UserError, match="Did you mean 'art_painting'"):
+        read_batch("compare", {"data": "pacs", "targets": "art"})
+
+
 def test_compare_pairs_the_methods_up_before_moving_on(folder):
     jobs = compare("seeds=[5, 1]")
     assert [[job.parameters[key] for key in ("seeds", "targets", "methods")] for job in jobs] == [

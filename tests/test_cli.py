@@ -137,6 +137,13 @@ def test_a_refusal_comes_before_any_work(tmp_path, monkeypatch, capsys, argument
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize("stray", [["photos"], ["--seeds", "1"], ["--set", "lr", "0.1"]])
+def test_a_stray_argument_is_told_where_it_belongs(capsys, stray):
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", "deploy", *stray])
+    assert "--data SOURCE, and anything else as --set KEY=VALUE" in capsys.readouterr().err
+
+
 def test_the_command_line_never_loads_torch():
     code = "import sys, dgutils.cli, dgutils.runner, dgutils.data; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
