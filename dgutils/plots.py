@@ -1,6 +1,7 @@
 """The look that the notebooks share, and the figures that more than one of them draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
@@ -8,8 +9,10 @@ import numpy as np
 import pandas as pd
 from cycler import cycler
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 if TYPE_CHECKING:
+    from dgutils.stats import Interval
     from dgutils.training import History
 
 __all__ = [
@@ -18,8 +21,10 @@ __all__ = [
     "bars",
     "colours",
     "image_rows",
+    "leads",
     "method_colour",
     "plain",
+    "t_sne",
     "training_curves",
 ]
 
@@ -131,3 +136,56 @@ def bars(frame: pd.DataFrame, label: str, ax: Axes | None = None, decimals: int 
     ax.set_ylabel(label)
     ax.legend(ncols=len(frame), loc="lower center", bbox_to_anchor=(0.5, 1.02))
     return ax
+
+
+def leads(
+    intervals: Mapping[str, "Interval"],
+    label: str,
+    colour_of: Mapping[str, str],
+    hollow: Container[str] = (),
+) -> Figure:
+    """A dot and its interval for each name, against a line at zero."""
+    figure, ax = plt.subplots(figsize=(WIDTH, 1.1 + 0.28 * len(intervals)))
+    for place, (name, lead) in enumerate(intervals.items()):
+        colour = colour_of.get(name, GREY)
+        ax.plot([lead.low, lead.high], [place, place], color=colour)
+        ax.plot(lead.mean, place, "o", color=colour, mfc="white" if name in hollow else colour)
+    ax.axvline(0, color="black", lw=1, zorder=0)
+    ax.set_yticks(range(len(intervals)), [plain(name) for name in intervals])
+    ax.set(xlabel=label, ylim=(len(intervals) - 0.5, -0.5))
+    return figure
+
+
+def t_sne(
+    points: pd.DataFrame, classes: Sequence[str], domains: Sequence[str], target: str
+) -> Figure:
+    """Each `method`'s `x` and `y`, twice: coloured by `class`, and by `domain`."""
+    methods = points.groupby("method", sort=False)
+    figure, axes = plt.subplots(2, len(methods), figsize=(WIDTH, 6), squeeze=False)
+    rows: Any = (
+        ("class", classes, "outside upper center"),
+        ("domain", domains, "outside lower center"),
+    )
+    for row, (kind, names, place) in zip(axes, rows, strict=True):
+        colour_of = colours(names)
+        for ax, (method, own) in zip(row, methods, strict=True):
+            own = own.sample(frac=1, random_state=0)  # so that no domain is drawn on top
+            ax.scatter(own["x"], own["y"], c=own[kind].map(colour_of), s=7, lw=0, alpha=0.8)
+            ax.set(
+                xticks=[], yticks=[], facecolor="#f4f5f7", title=plain(method) * (kind == "class")
+            )
+            ax.spines[:].set_visible(False)
+        row[0].set_ylabel(f"By {kind}")
+        keys = []
+        for name, colour in islice(colour_of.items(), len(PALETTE)):
+            label = plain(name) + " (target)" * (kind == "domain" and name == target)
+            keys += row[0].plot([], [], "o", color=colour, label=label)
+        columns = max(3, 80 // (4 + max(len(key.get_label()) for key in keys)))
+        figure.legend(
+            handles=keys,
+            loc=place,
+            ncols=min(columns, 10),
+            handletextpad=0,
+            columnspacing=1,
+        )
+    return figure

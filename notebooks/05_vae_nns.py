@@ -317,18 +317,13 @@ for variant in outcomes[target][0]:
     rows.append([variant, *accuracies, np.mean(accuracies), *counts])
 ablation = pd.DataFrame(rows, columns=["Variant", *study.targets, "Average", "Fixed", "Broken"])
 table(ablation)
-exports.save_table(ablation, "search-ablation")
+gains = pd.DataFrame(leads.values(), columns=["Gain", "Low", "High"])
+exports.save_table(ablation.join(gains), "search-ablation", 2)
 
 # %%
 compared = {name: lead for name, lead in leads.items() if name not in (ALONE, "Search, 10 steps")}
-_, ax = plt.subplots(figsize=(7.5, 3.3))
-for name, lead in compared.items():
-    colour = plots.method_colour("gnndm" if name.startswith("Search") else "erm")
-    ax.plot([lead.low, lead.high], [name, name], color=colour)
-    ax.plot(lead.mean, name, "o", color=colour)
-ax.axvline(0, color="black", lw=1)
-ax.invert_yaxis()
-ax.set(xlabel="Points gained over the classifier alone, with 95% interval")
+colours = {name: plots.method_colour("gnndm") for name in compared if name.startswith("Search")}
+plots.leads(compared, "Points gained over the classifier alone, with 95% interval", colours)
 plt.show()
 
 # %% [markdown]

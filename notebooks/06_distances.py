@@ -35,7 +35,7 @@ seeds = [0]
 settings = {}  # any other setting, such as {"steps": 500}
 
 # %%
-from itertools import combinations, islice
+from itertools import combinations
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -75,9 +75,8 @@ spaces = {method: by_domain(method, target) for method in study.methods}
 # thorough mix when we colour by domain.
 
 # %%
-figure, axes = plt.subplots(2, len(spaces), figsize=(7.5, 6), squeeze=False)
-separation = {}
-for column, (method, space) in zip(axes.T, spaces.items(), strict=True):
+flattened, separation = [], {}
+for method, space in spaces.items():
     picks = {
         name: np.random.default_rng(0).permutation(len(space[name][1]))[: 480 // len(space)]
         for name in space
@@ -85,37 +84,15 @@ for column, (method, space) in zip(axes.T, spaces.items(), strict=True):
     features, labels = (
         np.concatenate([space[name][part][picks[name]] for name in space]) for part in (0, 1)
     )
+    flatten = TSNE(perplexity=min(30, len(labels) / 4), max_iter=400, random_state=0)
+    x, y = flatten.fit_transform(features).T.astype(float)
     origins = np.repeat(list(picks), [len(rows) for rows in picks.values()])
-    flat = TSNE(perplexity=min(30, len(labels) / 4), max_iter=400, random_state=0).fit_transform(
-        features
-    )
-    for ax, names, values in (
-        (column[0], classes, np.array(classes)[labels]),
-        (column[1], domains, origins),
-    ):
-        colours = plots.colours(names)
-        ax.scatter(*flat.T, c=[colours[value] for value in values], s=7, lw=0, alpha=0.8)
-        ax.set(xticks=[], yticks=[], facecolor="#f4f5f7")
-        ax.spines[:].set_visible(False)
-    column[0].set_title(plots.plain(method))
+    about = {"method": method, "domain": origins, "class": np.array(classes)[labels]}
+    flattened.append(pd.DataFrame(about | {"x": x, "y": y}))
     separation[method] = silhouette_score(features, labels, metric="cosine")
-for ax, title, names in ((axes[0, 0], "By class", classes), (axes[1, 0], "By domain", domains)):
-    ax.set_ylabel(title)
-    keys = [
-        plt.Line2D(
-            [],
-            [],
-            marker="o",
-            ls="",
-            color=colour,
-            label=plots.plain(name) + " (target)" * (names is domains and name == target),
-        )
-        for name, colour in islice(plots.colours(names).items(), 10)
-    ]
-    place = "outside upper center" if names is classes else "outside lower center"
-    figure.legend(
-        handles=keys, loc=place, ncols=10 if max(map(len, names)) < 4 else 5, handletextpad=0
-    )
+points = pd.concat(flattened, ignore_index=True)
+exports.save_table(points, "t-sne", 2)
+figure = plots.t_sne(points, classes, domains, target)
 exports.save_figure(figure, "t-sne")
 plt.show()
 say(

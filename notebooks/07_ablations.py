@@ -32,13 +32,13 @@
 results = "published"  # the project's own rows; or "batch", or the path of a results.csv
 
 # %%
+from itertools import product
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 
-from dgutils import exports, notebook, plots, stats
+from dgutils import claims, exports, notebook, plots, stats
 from dgutils.notebook import listing, say, table
 from dgutils.results import PUBLISHED, read_results
 from dgutils.settings import METHOD_NAMES
@@ -46,28 +46,8 @@ from dgutils.settings import METHOD_NAMES
 notebook.setup()
 named = {"published": PUBLISHED / "pacs.csv", "batch": notebook.output_folder() / "results.csv"}
 runs = read_results(named.get(results) or Path(str(results)).expanduser())
-KEYS = ["data", "backbone", "profile"]
-
-
-def arms(group):
-    """Name each row by its method and settings, less the settings that all the rows share."""
-    parts = [variant.split("; ") for variant in group["variant"]]
-    common = set.intersection(*map(set, parts))
-    own = ["; ".join(part for part in each if part not in common) for each in parts]
-    names = [f"{m} ({v})" if v else m for m, v in zip(group["method"], own, strict=True)]
-    return group.assign(arm=names).drop_duplicates(["arm", "target", "seed"], keep="last")
-
-
-groups = {key: arms(group) for key, group in runs.groupby(KEYS, sort=False)}
-
-
-def title(data, backbone, profile):
-    return (
-        f"{data.upper() if data in ('pacs', 'vlcs') else data} with {backbone}, {profile} profile"
-    )
-
-
-say(f"There are {len(runs)} runs, on:", "; ".join(title(*key) for key in groups) + ".")
+groups = claims.groups(runs)
+say(f"There are {len(runs)} runs, on:", "; ".join(claims.title(*key) for key in groups) + ".")
 
 # %% [markdown]
 # ## Two kinds of interval
@@ -87,36 +67,23 @@ notebook.show_source(stats.t_interval, stats.paired_bootstrap)
 # ## Our results
 #
 # Accuracy on each held-out domain, with the interval over seeds where there is one. The average and
-# the worst domain are given only for a method that has run on every target.
-
+# the worst domain use only the seeds that have run on every target.
 
 # %%
-def summary(group):
-    targets, rows = sorted(group["target"].unique()), []
-    for arm, own in group.groupby("arm", sort=False):
-        scores = own.pivot(index="seed", columns="target", values="accuracy").reindex(
-            columns=targets
-        )
-        cells = [
-            str(stats.t_interval(scores[t].dropna())) if scores[t].count() else "–" for t in targets
-        ]
-        whole = scores.notna().all(axis=None)
-        overall = [str(stats.t_interval(scores.mean(axis=1))), f"{scores.mean().min():.1f}"]
-        rows.append([arm, *cells, *(overall if whole else ["–", "–"]), len(scores)])
-        for seed, row in scores.iterrows():
-            if len(scores) > 1 and row.isna().any():
-                say(f"Missing for {arm}, seed {seed}: {listing(row.index[row.isna()])}.")
-    return pd.DataFrame(rows, columns=["Method", *targets, "Average", "Worst", "Seeds"])
-
-
 for key, group in groups.items():
     say(
-        title(*key) + ".",
+        claims.title(*key) + ".",
         "The smoke profile only proves that the code runs." * (key[2] == "smoke"),
         "Its web-scale pretraining has probably seen the target's styles, so these rows do not "
         "compare with an ImageNet backbone's." * ("dino" in key[1] or "clip" in key[1]),
     )
-    table(frame := summary(group))
+    table(frame := claims.scores(group))
+    for arm, own in group.groupby("arm", sort=False):
+        owed = set(product(own["target"], own["seed"])) - set(
+            zip(own["target"], own["seed"], strict=True)
+        )
+        if owed:
+            say(f"Missing for {arm}: {listing(f'{t} (seed {seed})' for t, seed in sorted(owed))}.")
     exports.save_table(frame, "-".join(key))
 
 # %% [markdown]
@@ -127,30 +94,9 @@ for key, group in groups.items():
 # not the mean of their row, so we show both.
 
 # %%
-DOMAINS = {
-    "pacs": ["art_painting", "cartoon", "photo", "sketch"],
-    "vlcs": ["caltech", "labelme", "pascal", "sun"],
-}
-PRINTED = [
-    ("pacs", "resnet18", "erm", "DASCL II", 77.95, 74.88, 96.32, 66.81, 78.99),
-    ("pacs", "resnet18", "mmld", "DASCL II", 81.28, 77.16, 96.09, 72.29, 81.83),
-    ("pacs", "resnet18", "dascl", "DASCL II", 82.26, 78.16, 96.25, 76.60, 83.32),
-    ("pacs", "resnet18", "gnndm", "GNNDM 1", 84.32, 79.68, 96.69, 80.21, 85.22),
-    ("pacs", "alexnet", "erm", "DASCL I", 68.14, 70.19, 88.89, 61.07, 72.06),
-    ("pacs", "alexnet", "erm+aug", "DASCL IV", 70.21, 70.49, 89.40, 71.11, 75.41),
-    ("pacs", "alexnet", "erm+cl", "DASCL IV", 70.16, 70.86, 89.22, 64.25, 73.63),
-    ("pacs", "alexnet", "mmld", "DASCL I", 69.27, 72.83, 88.98, 66.44, 74.38),
-    ("pacs", "alexnet", "dascl", "DASCL I", 71.71, 71.55, 89.80, 72.77, 76.41),
-    ("pacs", "alexnet", "gnndm", "GNNDM 1", 71.23, 74.16, 90.90, 70.81, 76.77),
-    ("vlcs", "alexnet", "erm", "GNNDM 2", 96.45, 60.03, 70.41, 62.63, 72.38),
-    ("vlcs", "alexnet", "mmld", "GNNDM 2", 96.66, 58.77, 71.96, 68.13, 73.88),
-    ("vlcs", "alexnet", "gnndm", "GNNDM 2", 97.09, 65.01, 73.17, 68.22, 75.87),
-]
-printed = {}
-for data, domains in DOMAINS.items():
-    columns = ["Backbone", "Method", "Table", *domains, "Average"]
-    printed[data] = pd.DataFrame([row[1:] for row in PRINTED if row[0] == data], columns=columns)
-    shown = printed[data].assign(**{"Row's mean": printed[data][domains].mean(axis=1)})
+for data in ("pacs", "vlcs"):
+    shown = claims.printed(data)
+    shown["Row's mean"] = shown.iloc[:, 3:-1].mean(axis=1)
     for backbone, rows in shown.groupby("Backbone", sort=False):
         say(f"Published, not ours: {data.upper()} with {backbone}.")
         table(rows.drop(columns="Backbone"), 2)
@@ -163,12 +109,14 @@ comparable = {
 }
 for key, group in comparable.items():
     theirs = (
-        printed["pacs"].set_index(["Backbone", "Method"]).loc[key[1].replace("caffenet", "alexnet")]
+        claims.printed("pacs")
+        .set_index(["Backbone", "Method"])
+        .loc[key[1].replace("caffenet", "alexnet")]
     )
     ours = group[group["arm"] == group["method"]].pivot_table("accuracy", "method", "target")
     names = [name for name in METHOD_NAMES if name in ours.index or name in theirs.index]
     figure, axes = plt.subplots(1, 4, figsize=(7.5, 1.3 + 0.3 * len(names)), sharey=True)
-    for ax, domain in zip(axes, DOMAINS["pacs"], strict=True):
+    for ax, domain in zip(axes, theirs.columns[1:-1], strict=True):
         colours, places = [plots.method_colour(name) for name in names], range(len(names))
         mine, paper = (
             frame.reindex(index=names, columns=[domain])[domain] for frame in (ours, theirs)
@@ -196,80 +144,22 @@ if not comparable:
 # its interval over seeds where there are several. It is **not supported** otherwise, and **not
 # tested here** if a side is missing.
 
-
-# %% tags=["show"]
-def judge(group, winner, loser):
-    ours, theirs = (group[group["arm"] == arm] for arm in (winner, loser))
-    pairs = ours.merge(theirs, on=["target", "seed"], suffixes=("", "_loser"))
-    if pairs.empty or pairs[["correct", "correct_loser"]].isna().any(axis=None):
-        return {"Verdict": "not tested here"}
-    pairs["lead"] = 100.0 * pairs["correct"] - 100.0 * pairs["correct_loser"]  # for each image
-    over_images = stats.paired_bootstrap(
-        np.mean(list(target["lead"]), axis=0) for _, target in pairs.groupby("target")
-    )
-    by_seed = pairs.assign(lead=pairs["lead"].map(np.mean)).pivot(
-        index="seed", columns="target", values="lead"
-    )
-    seeds = by_seed.dropna().mean(axis=1)
-    over_seeds = stats.t_interval(seeds) if len(seeds) > 1 else None
-    holds = over_images.low > 0 and (over_seeds is None or over_seeds.low > 0)
-    return {
-        "Verdict": "supported" if holds else "not supported",
-        "Over images": over_images,
-        "Over seeds": over_seeds or "one seed",
-        "Targets": by_seed.shape[1],
-    }
-
+# %%
+notebook.show_source(claims.judge)
 
 # %%
-CLAIMS = [
-    ("DASCL beats ERM (Tables I, II)", "dascl", "erm"),
-    ("DASCL beats MMLD (I, II)", "dascl", "mmld"),
-    ("Augmentation alone helps (IV)", "erm+aug", "erm"),
-    ("The contrastive loss alone helps (IV)", "erm+cl", "erm"),
-    ("The loss adds to augmentation (IV)", "dascl", "erm+aug"),
-    ("Augmentation adds to the loss (IV)", "dascl", "erm+cl"),
-    ("Tuned augmentation beats weak (V)", "dascl", "dascl (policy=weak)"),
-    ("Tuned augmentation beats strong (V)", "dascl", "dascl (policy=strong)"),
-    ("Strong augmentation hurts ERM (V)", "erm", "erm+aug (policy=strong)"),
-    ("DASCL survives strong augmentation (V)", "dascl (policy=strong)", "erm"),
-    ("No projector beats one of 128 (Fig. 7)", "dascl", "dascl (projector=128)"),
-    ("No projector beats one of 512 (Fig. 7)", "dascl", "dascl (projector=512)"),
-    ("GNNDM beats ERM (its Tables 1, 2)", "gnndm", "erm"),
-    ("GNNDM beats MMLD (its 1, 2)", "gnndm", "mmld"),
-    ("GNNDM's search helps its classifier", "gnndm", "ddmn"),
-]
-verdicts = {}
-for key, group in groups.items():
-    found = pd.DataFrame({"Claim": claim} | judge(group, *pair) for claim, *pair in CLAIMS)
-    verdicts[key] = found = found.reindex(
-        columns=["Claim", "Verdict", "Over images", "Over seeds", "Targets"]
+verdicts = {key: claims.verdicts(group) for key, group in groups.items()}
+for key, found in verdicts.items():
+    exports.save_table(found.astype(object).fillna("").map(str), "-".join(["claims", *key]))
+    tested, untested = found.dropna(), found["Claim"].drop(found.dropna().index)
+    say(
+        claims.title(*key) + ".",
+        f"These runs test {len(tested)} of the {len(found)} claims." if len(untested) else "",
+        f"Not tested here: {'; '.join(untested)}." if 0 < len(untested) < len(tested) else "",
     )
-    tested = found.dropna()
-    text = found.map(lambda cell: f"{cell:.0f}" if isinstance(cell, float) else str(cell)).replace(
-        "nan", ""
-    )
-    say(title(*key) + ".")
     if len(tested):
-        table(text.loc[tested.index])
-    if len(tested) < len(found):
-        say("Not tested here:", "; ".join(found["Claim"].drop(tested.index)) + ".")
-    exports.save_table(text, "-".join(["claims", *key]))
-    if len(tested):
-        figure, ax = plt.subplots(figsize=(7.5, 1.1 + 0.28 * len(tested)))
-        for _, row in tested.iterrows():
-            lead, held = row["Over images"], row["Verdict"] == "supported"
-            colour = plots.PALETTE[0] if held else plots.GREY
-            ax.plot([lead.low, lead.high], [row["Claim"]] * 2, color=colour)
-            ax.plot(
-                lead.mean,
-                row["Claim"],
-                "o",
-                color=colour,
-                markerfacecolor=colour if held else "white",
-            )
-        ax.axvline(0, color="black", lw=1)
-        ax.set(xlabel="Lead in points (filled: supported)", ylim=(len(tested) - 0.5, -0.5))
+        table(tested.map(str))
+        figure = claims.draw(found)
         exports.save_figure(figure, "-".join(["claims", *key]))
         plt.show()
 
@@ -290,7 +180,9 @@ for key, group in groups.items():
 # %%
 peeked = runs.dropna(subset="hindsight")
 if len(peeked):
-    added = peeked.groupby([*KEYS, "method"], sort=False)["hindsight"].agg(["count", "mean", "max"])
+    added = peeked.groupby(["data", "backbone", "profile", "method"], sort=False)["hindsight"].agg(
+        ["count", "mean", "max"]
+    )
     table(added.set_axis(["Runs", "Mean gain", "Largest gain"], axis=1).reset_index())
 else:
     say("None of these runs recorded it. The first page of the tour shows an example on digits.")
@@ -303,7 +195,7 @@ for key, found in verdicts.items():
     counts = found["Verdict"].value_counts()
     one_seed = (found["Over seeds"] == "one seed").sum()
     say(
-        f"{title(*key)}: of {len(found)} claims,",
+        f"{claims.title(*key)}: of {len(found)} claims,",
         listing(
             f"{count} {'is' if count == 1 else 'are'} {verdict}"
             for verdict, count in counts.items()
@@ -325,7 +217,7 @@ for key, found in verdicts.items():
 #
 # 1. Run `dgutils run compare --set 'seeds=[0, 1, 2]'`, and point `results` at its `results.csv`.
 #    How does the interval over seeds compare with the one over images?
-# 2. In `judge`, draw the two methods' images independently, by shuffling one side. How much wider
-#    does the interval get without the pairing?
+# 2. Take `correct` from two rows of `runs` with one target, and pass `stats.paired_bootstrap` their
+#    difference. Then shuffle one of them first. How much wider is the interval without the pairing?
 #
 # Next: [hospitals, where positives are rare](08_chest_xray.ipynb).

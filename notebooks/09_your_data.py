@@ -119,7 +119,9 @@ if results[metric].isna().any():
 label = metric.replace("_", " ").replace("auc", "AUC")
 scores = notebook.by_target(results, metric)
 average, worst = scores.iloc[:, -1], scores.iloc[:, :-1].min(axis=1)
-say(f"The score is {label}, in percent.")
+commonest = np.bincount(study.data.labels).max() / len(study.data.labels)
+blind = {"accuracy": 100 * commonest, "auc": 50}.get(metric, 100 / len(classes))
+say(f"The score is {label}, in percent. Ignoring the images would get about {blind:.0f}.")
 table(pd.concat([scores, worst.rename("Worst")], axis=1))
 
 # %% [markdown]
@@ -136,13 +138,8 @@ contenders = [method for method, lead in behind.items() if not lead.high < 0]
 chosen = contenders[0]
 
 # %%
-_, ax = plt.subplots(figsize=(7.5, 1.1 + 0.3 * len(behind)))
-for method, lead in behind.items():
-    name, colour = plots.plain(method), plots.method_colour(method)
-    ax.plot([lead.low, lead.high], [name, name], color=colour)
-    ax.plot(lead.mean, name, "o", color=colour)
-ax.axvline(0, color="black", lw=1)
-ax.set(xlabel="Points against the top average, with 95% interval", ylim=(len(behind) - 0.5, -0.5))
+colours = {method: plots.method_colour(method) for method in behind}
+plots.leads(behind, "Points against the top average, with 95% interval", colours)
 plt.show()
 runner_up = average.drop(best).idxmax() if len(average) > 1 else None
 say(
@@ -267,6 +264,8 @@ say(
     f"{worst[chosen]:.1f} on the worst, {scores.loc[chosen].iloc[:-1].idxmin()}. Plan for the",
     f"lower figure. Its validation score, {model.card['val_score']:.1f}, is for familiar domains",
     "only.",
+    "On that worst domain it does little better than ignoring the images."
+    * bool(worst[chosen] < blind + 5),
 )
 
 # %% [markdown]
