@@ -3,6 +3,7 @@
 import ast
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from html import escape
 from pathlib import Path
@@ -31,11 +32,11 @@ __all__ = [
     "introduce",
     "listing",
     "output_folder",
-    "switch",
     "policy_table",
     "say",
     "setup",
     "show_source",
+    "switch",
     "table",
 ]
 
@@ -85,6 +86,7 @@ def table(frame: pd.DataFrame, decimals: int = 1) -> None:
         html = frame.to_html(
             index=not numbered, border=0, na_rep="–", float_format=f"{{:.{decimals}f}}".format
         )
+    html = re.sub(r"(\[-?[\d.]+,) ", "\\1\u00a0", html)  # a cell may wrap, but not an interval
     display({"text/html": _inert(html), "text/plain": frame.round(decimals).to_string()}, raw=True)
 
 

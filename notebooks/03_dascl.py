@@ -288,7 +288,8 @@ say(f"The best average here is that of {best.idxmax()}, at {best.max():.1f}%.")
 # ## Limits
 #
 # - These intervals cover the luck of the test images, and not the luck of training. Another seed
-#   can move a score by more than their width. [The ablations page](07_ablations.ipynb) counts both.
+#   can move a score by more than their width. [The ablations page](07_ablations.ipynb) counts both,
+#   on PACS, the paper's own benchmark.
 # - A policy helps when it imitates the way the target differs. That is a fact about the data, so a
 #   result on one data set, for or against, does not carry to another.
 # - Harder augmentation needs longer training to pay off, and a short profile gives it no extra

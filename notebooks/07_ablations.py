@@ -164,6 +164,8 @@ for key, found in verdicts.items():
         plt.show()
 
 # %% [markdown]
+# [The report on PACS](pacs_report.ipynb) sums up the project's own rows on one page.
+#
 # Three claims cannot be read from rows of accuracy. That DASCL lowers the A-distance is measured on
 # [the distances page](06_distances.ipynb), that it helps between hospitals on [the chest X-ray
 # page](08_chest_xray.ipynb), and GNNDM's bound is examined on [the bounds page](01_bounds.ipynb).
