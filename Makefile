@@ -2,10 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/installed
 
-.PHONY: report test lab lint venv
+.PHONY: report publish test lab lint venv
 
 report: venv
 	$(BIN)/dgutils run tour $(ARGS)
+
+# Rewrites the committed pages in reports/, and the README's table.
+publish: venv
+	$(BIN)/python scripts/build_reports.py $(ARGS)
 
 # Two processes of one thread each, since most tests cannot keep two cores busy.
 test: venv

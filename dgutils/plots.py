@@ -1,5 +1,6 @@
 """The look that the notebooks share, and the figures that more than one of them draws."""
 
+import math
 from collections.abc import Container, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -180,12 +181,7 @@ def t_sne(
         for name, colour in islice(colour_of.items(), len(PALETTE)):
             label = plain(name) + " (target)" * (kind == "domain" and name == target)
             keys += row[0].plot([], [], "o", color=colour, label=label)
-        columns = max(3, 80 // (4 + max(len(key.get_label()) for key in keys)))
-        figure.legend(
-            handles=keys,
-            loc=place,
-            ncols=min(columns, 10),
-            handletextpad=0,
-            columnspacing=1,
-        )
+        lines = 1 + sum(5 + len(key.get_label()) for key in keys) // 90  # characters to a line
+        columns = math.ceil(len(keys) / lines)
+        figure.legend(handles=keys, loc=place, ncols=columns, handletextpad=0, columnspacing=1)
     return figure

@@ -21,8 +21,8 @@ class Interval(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        ends = "" if np.isnan(self.low) else f" [{self.low:.1f}, {self.high:.1f}]"
-        return "–" if np.isnan(self.mean) else f"{self.mean:.1f}{ends}"
+        ends = "" if np.isnan(self.low) else f" [{self.low:z.1f}, {self.high:z.1f}]"
+        return "–" if np.isnan(self.mean) else f"{self.mean:z.1f}{ends}"
 
 
 def t_interval(scores: ArrayLike) -> Interval:

@@ -318,7 +318,7 @@ for variant in outcomes[target][0]:
 ablation = pd.DataFrame(rows, columns=["Variant", *study.targets, "Average", "Fixed", "Broken"])
 table(ablation)
 gains = pd.DataFrame(leads.values(), columns=["Gain", "Low", "High"])
-exports.save_table(ablation.join(gains), "search-ablation", 2)
+exports.save_table(ablation.join(gains), "search-ablation", 3)
 
 # %%
 compared = {name: lead for name, lead in leads.items() if name not in (ALONE, "Search, 10 steps")}

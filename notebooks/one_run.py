@@ -20,7 +20,7 @@
 # **How well does one method do on one domain that it never saw?** The `compare` batch executes
 # this page once for each method, target and seed, and collects the scores in its index.
 #
-# *Running time on two cores: seconds on digits, and about eight minutes for ResNet-18 on PACS. A
+# *Running time on two cores: seconds on digits, and three to eight minutes for ResNet-18 on PACS. A
 # run that is already stored is loaded instead.*
 
 # %% tags=["parameters"]

@@ -1,56 +1,40 @@
-"""Add finished reports' PACS rows to the published file and tables: publish_results.py REPORT..."""
+"""Add finished reports' PACS rows to the published file: publish_results.py REPORT..."""
 
 import csv
-import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
-from dgutils.results import COLUMNS, DETAILS, PUBLISHED, ROOT, details_file, read_results, write_csv
-from dgutils.settings import METHOD_NAMES
+from dgutils.results import COLUMNS, DETAILS, PUBLISHED, Row, details_file, write_csv
 
 KEY = ("backbone", "profile", "method", "variant", "target", "seed")
-PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
+FILE = PUBLISHED / "pacs.csv"
 
 
-def rows(file: Path) -> list[dict[str, str]]:
-    return list(csv.DictReader(file.read_text(encoding="utf-8").splitlines()))
+def key(row: Row) -> tuple[str, ...]:
+    return tuple(str(row[column]) for column in KEY)
 
 
-def table() -> str:
-    """The published accuracies in Markdown, as means over seeds."""
-    runs = read_results(PUBLISHED / "pacs.csv")
-    targets = sorted(runs["target"].unique())
-    lines = [["Backbone", "Method", *targets, "Average", "Seeds"], ["---"] * (len(targets) + 4)]
-    groups = runs[runs["profile"] == "laptop"].groupby(["backbone", "method", "variant"])
-    order = {name: place for place, name in enumerate(METHOD_NAMES)}
-    for backbone, method, variant in sorted(
-        groups.groups, key=lambda key: (key[0] != "resnet18", key[0], order[key[1]], key[2])
-    ):
-        scores = groups.get_group((backbone, method, variant)).groupby("target")["accuracy"]
-        means = scores.mean().reindex(targets)
-        cells = [f"{mean:.1f}".replace("nan", "–") for mean in (*means, means.mean(skipna=False))]
-        seeds = "–".join(str(count) for count in sorted({min(scores.size()), max(scores.size())}))
-        lines.append([backbone, f"`{method}` {variant}".strip(), *cells, seeds])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def rows(file: Path) -> list[Row]:
+    """Each row as text, with its details, so that merging alters none of them."""
+    results, details = (
+        list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+        for path in (file, details_file(file))
+    )
+    by_id = {row["run_id"]: row for row in details}
+    return [row | by_id[row["run_id"]] for row in results]
 
 
-def main(reports: list[str]) -> None:
-    published, merged = PUBLISHED / "pacs.csv", {}
-    files = [published] * published.exists() + [Path(report, "results.csv") for report in reports]
-    for file in files:
-        details = {row["run_id"]: row for row in rows(details_file(file))}
-        for row in rows(file):
-            if row["data"] == "pacs" and row["profile"] != "smoke":
-                merged[tuple(row[key] for key in KEY)] = row | details[row["run_id"]]
-    ordered = [merged[key] for key in sorted(merged)]
-    write_csv(ordered, published, COLUMNS)
-    write_csv(ordered, details_file(published), DETAILS)
-    for page in PAGES:
-        text = page.read_text(encoding="utf-8")
-        text = re.sub(r"(?m)^\| Backbone \| Method .*\n(\|.*\n)*", lambda _: table(), text)
-        page.write_text(text, encoding="utf-8")
-    print(f"{published} has {len(ordered)} rows.")
+def publish(new: Iterable[Row], file: Path = FILE) -> int:
+    """A new row replaces one of the same method, target and seed. Returns how many there are."""
+    wanted = (row for row in new if row["data"] == "pacs" and row["profile"] != "smoke")
+    merged = {key(row): row for row in (*rows(file), *wanted)}
+    ordered = [merged[name] for name in sorted(merged)]
+    write_csv(ordered, details_file(file), DETAILS)
+    write_csv(ordered, file, COLUMNS)
+    return len(ordered)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    count = publish(row for report in sys.argv[1:] for row in rows(Path(report, "results.csv")))
+    print(f"{FILE} has {count} rows. `make publish` brings the reports up to date.")

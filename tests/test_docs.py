@@ -9,7 +9,9 @@ import pytest
 from dgutils import methods
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / name / "README.md" for name in ("", "data", "reports")] + sorted(
+    ROOT.glob("docs/*.md")
+)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -21,12 +23,6 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
-
-
-def test_the_tables_of_results_are_the_published_rows():
-    script = runpy.run_path(str(ROOT / "scripts" / "publish_results.py"))
-    for page in script["PAGES"]:
-        assert f"\n\n{script['table']()}\n" in page.read_text(encoding="utf-8")
 
 
 def test_the_example_of_a_new_method_learns(tmp_path):

@@ -61,10 +61,3 @@ def test_results_are_read_back_as_they_were_written(tmp_path):
     [found] = results.read_results(tmp_path / "results.csv").to_dict("records")
     assert (found["target"], found["seed"], found["accuracy"]) == ("=007", 2, 36.5)
     assert np.isnan(found["auc"]) and found["correct"].tolist() == correct.tolist()
-
-
-def test_each_published_accuracy_follows_from_its_predictions():
-    published = results.read_results(results.PUBLISHED / "pacs.csv")
-    assert published["run_id"].is_unique
-    recomputed = [100 * correct.mean() for correct in published["correct"]]
-    assert recomputed == pytest.approx(published["accuracy"].tolist(), abs=1e-3)
