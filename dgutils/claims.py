@@ -63,7 +63,10 @@ def printed(data: str) -> pd.DataFrame:
 def groups(runs: pd.DataFrame) -> dict[tuple[str, str, str], pd.DataFrame]:
     """Runs that can be compared, by data, backbone and profile, with a name in `arm` for each."""
     grouped = runs.groupby(["data", "backbone", "profile"], sort=False)
-    return {key: _with_arms(group) for key, group in grouped}
+    papers_first = sorted(
+        grouped, key=lambda item: item[0][1] not in ("resnet18", "alexnet", "caffenet")
+    )
+    return {key: _with_arms(group) for key, group in papers_first}
 
 
 def _with_arms(group: pd.DataFrame) -> pd.DataFrame:

@@ -151,7 +151,7 @@ if "dascl" in used:
         "such an image could exist." * ("flip" in used["dascl"].policy),
     )
 rules = {study.run(study.methods[0], name).history.selection for name in study.targets}
-say(f"The checkpoint was chosen by: {listing(sorted(rules))}.")
+say(f"The rule that chose the checkpoints: {listing(sorted(rules))}.")
 
 # %% [markdown]
 # ## Table III: the methods
@@ -210,6 +210,7 @@ for ax, name in zip(axes[0], study.targets, strict=True):
             )
     ax.plot([0, 1], [0, 1], color="black", lw=1, ls=":")
     ax.set(title=plots.plain(name), xlabel="False alarms, of negatives", aspect="equal")
+    ax.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
 axes[0, 0].set_ylabel("Positives found")
 figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
 exports.save_figure(figure, "roc-curves")

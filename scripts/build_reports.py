@@ -28,12 +28,12 @@ def markdown_table(rows: Sequence[Sequence[str]]) -> str:
 def headline() -> str:
     """The README's table: each method as it comes, with an interval on the average alone."""
     runs = read_results(PUBLISHED / "pacs.csv").query("profile == 'laptop' and variant == ''")
-    groups, rows = claims.groups(runs), []
-    for key in sorted(groups, reverse=True):
-        scores = claims.scores(groups[key]).drop(columns="Worst")
+    rows = []
+    for (_, backbone, _), group in claims.groups(runs).items():
+        scores = claims.scores(group).drop(columns="Worst")
         for method, *targets, average, seeds in scores.to_numpy():
             means = (cell.split()[0] for cell in targets)
-            rows.append([key[1], f"`{method}`", *means, average, seeds])
+            rows.append([backbone, f"`{method}`", *means, average, seeds])
     return markdown_table([["Backbone", *scores.columns], *rows])
 
 
