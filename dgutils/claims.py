@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from dgutils import plots
 from dgutils.settings import METHOD_NAMES
-from dgutils.stats import Interval, paired_bootstrap, t_interval
+from dgutils.stats import Interval, borrowed_interval, paired_bootstrap, t_interval
 
 __all__ = ["draw", "groups", "judge", "printed", "scores", "title", "verdicts", "widest"]
 
@@ -113,14 +113,28 @@ def judge(group: pd.DataFrame, winner: str, loser: str) -> dict[str, object]:
     )
     pairs["mean"] = pairs["lead"].map(np.mean)
     by_seed = pairs.pivot(index="seed", columns="target", values="mean").dropna()
-    over_seeds = t_interval(by_seed.mean(axis=1)) if len(by_seed) > 1 else None
+    over_seeds = _over_seeds(by_seed, group)
     holds = over_images.low > 0 and (over_seeds is None or over_seeds.low > 0)
     return {
         "Verdict": "supported" if holds else "not supported",
         "Over images": over_images,
         "Over seeds": over_seeds or "one seed",
         "Targets": str(by_seed.shape[1]),
+        "Seeds": str(len(by_seed)),
     }
+
+
+def _over_seeds(leads: pd.DataFrame, group: pd.DataFrame) -> Interval | None:
+    """A single seed borrows the spread of the arms that have several on the same targets."""
+    if len(leads) > 1:
+        return t_interval(leads.mean(axis=1))
+    own = group[group["method"] != "gnndm"]  # it is ddmn's network, and so no second opinion
+    arms = own.groupby(["target", "arm"])["accuracy"]
+    freedom = (arms.count() - 1).groupby("target").sum().reindex(leads.columns, fill_value=0)
+    if leads.empty or freedom.min() == 0:
+        return None
+    squares = (arms.var(ddof=0) * arms.count()).groupby("target").sum()[leads.columns]
+    return borrowed_interval(leads.iloc[0].mean(), squares / freedom, freedom.min())
 
 
 def verdicts(group: pd.DataFrame) -> pd.DataFrame:
@@ -128,7 +142,8 @@ def verdicts(group: pd.DataFrame) -> pd.DataFrame:
     # With nothing to augment, dascl is erm+cl under another name, and tests none of its claims.
     group = group[~((group["method"] == "dascl") & group.apply(_sees_one_view, axis=1))]
     found = pd.DataFrame({"Claim": claim} | judge(group, *arms) for claim, *arms in CLAIMS)
-    return found.reindex(columns=["Claim", "Verdict", "Over images", "Over seeds", "Targets"])
+    columns = ["Claim", "Verdict", "Over images", "Over seeds", "Targets", "Seeds"]
+    return found.reindex(columns=columns)
 
 
 def draw(found: pd.DataFrame) -> Figure:
@@ -136,7 +151,7 @@ def draw(found: pd.DataFrame) -> Figure:
     tested = found.dropna().set_index("Claim")
     leads = {claim: widest(row) for claim, row in tested.iterrows()}
     held = dict.fromkeys(tested.index[tested["Verdict"] == "supported"], plots.PALETTE[0])
-    one_seed = tested.index[tested["Over seeds"] == "one seed"]
+    one_seed = tested.index[tested["Seeds"] == "1"]
     return plots.leads(leads, "Lead in points (blue: supported; hollow: one seed)", held, one_seed)
 
 

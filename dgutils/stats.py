@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-__all__ = ["Interval", "auc_interval", "paired_bootstrap", "t_interval"]
+__all__ = ["Interval", "auc_interval", "borrowed_interval", "paired_bootstrap", "t_interval"]
 
 RESAMPLES = 2000
 TAILS = 2.5, 97.5
@@ -31,6 +31,16 @@ def t_interval(scores: ArrayLike) -> Interval:
     mean, count = float(values.mean()), len(values)
     half = stats.t.ppf(0.975, count - 1) * stats.sem(values) if count > 1 else np.nan
     return Interval(mean, float(mean - half), float(mean + half))
+
+
+def borrowed_interval(lead: float, variances: ArrayLike, freedom: int) -> Interval:
+    """Of one seed's lead, averaged over targets whose variances over seeds other runs have shown.
+
+    Both methods vary, hence the 2. `freedom` is the degrees of freedom behind each variance.
+    """
+    each = np.asarray(variances, float)
+    half = stats.t.ppf(0.975, freedom) * np.sqrt(2 * each.sum()) / len(each)
+    return Interval(lead, float(lead - half), float(lead + half))
 
 
 def paired_bootstrap(differences: Iterable[ArrayLike], seed: int = 0) -> Interval:

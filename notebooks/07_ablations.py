@@ -54,14 +54,18 @@ say(f"There are {len(runs)} runs, on:", "; ".join(claims.title(*key) for key in 
 #
 # **Over seeds.** With $n$ seeds whose scores have mean $\bar x$ and standard deviation $s$, the 95%
 # interval is $\bar x \pm t_{n-1}\, s / \sqrt{n}$. For three seeds $t$ is 4.3, so the “± one
-# standard deviation” that papers print is well under half of it. One seed gives no interval at all.
+# standard deviation” that papers print is well under half of it.
+#
+# One seed has no $s$ of its own, so it **borrows** one: on each target, we pool the variance of the
+# methods that did run several seeds. That assumes that the methods vary alike. If there is nothing
+# to borrow, there is no interval.
 #
 # **Over test images.** Two methods are scored on the same images, and mostly succeed and fail on
 # the same ones. A **paired bootstrap** keeps that link: it redraws the target's images with
 # replacement, and recomputes the *difference*.
 
 # %%
-notebook.show_source(stats.t_interval, stats.paired_bootstrap)
+notebook.show_source(stats.t_interval, stats.borrowed_interval, stats.paired_bootstrap)
 
 # %% [markdown]
 # ## Our results
@@ -141,7 +145,7 @@ if not comparable:
 #
 # Each claim says that one method beats another. We take the targets and seeds on which both have
 # run. The claim is **supported** if the lead's interval over images lies above zero, and so does
-# its interval over seeds where there are several. It is **not supported** otherwise, and **not
+# its interval over seeds where there is one. It is **not supported** otherwise, and **not
 # tested here** if a side is missing.
 
 # %%
@@ -195,7 +199,7 @@ else:
 # %%
 for key, found in verdicts.items():
     counts = found["Verdict"].value_counts()
-    one_seed = (found["Over seeds"] == "one seed").sum()
+    one_seed = (found["Seeds"] == "1").sum()
     say(
         f"{claims.title(*key)}: of {len(found)} claims,",
         listing(
@@ -209,8 +213,8 @@ for key, found in verdicts.items():
 # %% [markdown]
 # ## Limits
 #
-# - With one seed, the interval covers only the test images. The paper reports that seeds move DASCL
-#   by up to a point on one target, and a shorter training is likely to vary more.
+# - Where no method has a second seed, the interval covers only the test images. The paper reports
+#   that seeds move DASCL by up to a point on one target, and our shorter training varies more.
 # - We test many claims at 95% each, with no correction for their number.
 # - The intervals treat images as independent, and the targets as given. They say nothing of a fifth
 #   domain.

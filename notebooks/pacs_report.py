@@ -60,7 +60,7 @@ def reading(group, winner, loser):
     verdict = pd.Series(claims.judge(group, winner, loser))
     if verdict["Verdict"] == "not tested here":
         return "has not run."
-    basis = ", on one seed" if verdict["Over seeds"] == "one seed" else ""
+    basis = ", on one seed" if verdict["Seeds"] == "1" else ""
     return f"{in_words(claims.widest(verdict))}{basis}."
 
 
@@ -90,7 +90,7 @@ held = tested[tested["Verdict"] == "supported"]
 reversed_claims = sum(claims.widest(row).high < 0 for _, row in tested.iterrows())
 say(
     f"These runs test {len(tested)} of the papers' claims about accuracy. Supported: {len(held)}",
-    f"(on one seed only: {(held['Over seeds'] == 'one seed').sum()}). Clearly reversed:",
+    f"(on one seed only: {(held['Seeds'] == '1').sum()}). Clearly reversed:",
     f"{reversed_claims}. Too close to call: {len(tested) - len(held) - reversed_claims}.",
 )
 
@@ -164,9 +164,10 @@ else:
 #
 # Each claim says that one method beats another, and we give its lead in points. A claim is
 # **supported** if the lead's 95% interval over test images lies above zero, and so does its
-# interval over seeds where there are several. [The page on error
-# bars](../notebooks/07_ablations.ipynb) explains both. Table and figure numbers are DASCL's, unless
-# the claim is GNNDM's. The paper makes its Table V claims about radiographs.
+# interval over seeds. A claim with one seed borrows that interval's width from the methods with
+# three. [The page on error bars](../notebooks/07_ablations.ipynb) explains how. Table and figure
+# numbers are DASCL's, unless the claim is GNNDM's. The paper makes its Table V claims about
+# radiographs.
 
 # %% alt="The lead behind each claim, with its 95% interval"
 table(found.astype(object).fillna("–").map(str))
@@ -286,8 +287,10 @@ table(claims.verdicts(frozen).dropna().map(str))
 # - No run consults its target. But **we saw scores on sketch and art painting while settling the
 #   ResNet-18 recipes**, which flatters `dascl++` most. [The results
 #   page](../docs/results.md#how-the-recipes-were-chosen) has the details.
-# - A verdict on one seed is provisional: its interval covers the test images, and not the training.
+# - A verdict on one seed is provisional: it assumes that its methods vary as much as the others do.
 #   The verdicts are not corrected for their number.
+# - The runs come from two processors, in float32 and in bfloat16. That moves a score about as much
+#   as another seed does, and is part of the spread.
 # - Equal steps suit some methods better than others. GNNDM's features learn from pairs alone, and
 #   its authors' later code trains them for 200 epochs.
 # - Nothing ran on a GPU or at the papers' protocol. Nor did AlexNet, VLCS or the three-hospital

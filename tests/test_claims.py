@@ -41,6 +41,21 @@ def test_a_lead_must_clear_both_kinds_of_luck(dascl, lead, verdict):
     assert (claims.widest(found).low > 0) == (verdict == "supported")
 
 
+def test_one_seed_borrows_the_spread_of_the_methods_with_several():
+    erm = rows("erm", [[70, 70], [72, 71], [68, 69]])  # variances of 4 and 1
+    same_network = rows("gnndm", [[50, 50], [60, 60]])
+    found = claims.judge(group(erm, same_network, rows("dascl", [[75, 75]])), "dascl", "erm")
+    half = 4.3027 * (2 * (4 + 1)) ** 0.5 / 2
+    assert found["Over seeds"] == pytest.approx((5, 5 - half, 5 + half), abs=1e-3)
+    assert found["Over images"].low > 0
+    assert (found["Verdict"], found["Seeds"]) == ("not supported", "1")
+
+
+def test_nothing_is_borrowed_unless_every_target_has_a_second_seed():
+    runs = group(rows("erm", [[70, 70], [60]]), rows("dascl", [[75, 75]]))
+    assert claims.judge(runs, "dascl", "erm")["Over seeds"] == "one seed"
+
+
 def test_an_unfinished_seed_stays_out_of_the_average():
     table = claims.scores(group(rows("dascl", [[90]]), rows("erm", [[60, 80], [100]])))
     assert table[["Method", "b", "Average", "Worst", "Seeds"]].to_numpy().tolist() == [
