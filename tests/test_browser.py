@@ -100,9 +100,10 @@ def test_a_numbered_equation_is_in_view(page, out, width):
     assert 0 <= first["x"] < width and first["y"] == last["y"]  # a long one scrolls, on one line
 
 
-def test_a_reader_finds_their_way_and_unfolds_the_code(page, out):
+@pytest.mark.parametrize("place", ["banner", "listitem"])
+def test_a_reader_finds_their_way_and_unfolds_the_code(page, out, place):
     page.goto((out / "index.html").as_uri())
-    page.get_by_role("link", name="An essay").click()
+    page.get_by_role(place).get_by_role("link", name="An essay").click()
     page.get_by_role("link", name="Things that are too wide").click()
     assert page.locator(":target").inner_text() == "Things that are too wide"
     assert not page.locator("details pre").is_visible()
