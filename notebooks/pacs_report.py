@@ -85,13 +85,22 @@ say(
     "targets, it",
     reading(unseen, "dascl++", "dascl"),
 )
+
+
+def quoted(verdicts):
+    """The claims by name, without their table numbers."""
+    names = verdicts["Claim"].str.replace(r" \(.*", "", regex=True)
+    basis = np.where(verdicts["Seeds"] == "1", " (on one seed)", "")
+    return listing("“" + names + "”" + basis) if len(verdicts) else "none"
+
+
 tested = found.dropna()
 held = tested[tested["Verdict"] == "supported"]
-reversed_claims = sum(claims.widest(row).high < 0 for _, row in tested.iterrows())
+opposed = tested[[claims.widest(row).high < 0 for _, row in tested.iterrows()]]
 say(
-    f"These runs test {len(tested)} of the papers' claims about accuracy. Supported: {len(held)}",
-    f"(on one seed only: {(held['Seeds'] == '1').sum()}). Clearly reversed:",
-    f"{reversed_claims}. Too close to call: {len(tested) - len(held) - reversed_claims}.",
+    f"These runs test {len(tested)} of the papers' claims about accuracy.",
+    f"Supported: {quoted(held)}. Clearly reversed: {quoted(opposed)}.",
+    f"The other {len(tested) - len(held) - len(opposed)} are too close to call.",
 )
 
 # %% [markdown]
