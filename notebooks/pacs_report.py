@@ -298,8 +298,8 @@ table(claims.verdicts(frozen).dropna().map(str))
 #   page](../docs/results.md#how-the-recipes-were-chosen) has the details.
 # - A verdict on one seed is provisional: it assumes that its methods vary as much as the others do.
 #   The verdicts are not corrected for their number.
-# - The runs come from two processors, in float32 and in bfloat16. That moves a score about as much
-#   as another seed does, and is part of the spread.
+# - The runs come from three processors, in float32 and in bfloat16. That moves a score about as
+#   much as another seed does, and is part of the spread.
 # - Equal steps suit some methods better than others. GNNDM's features learn from pairs alone, and
 #   its authors' later code trains them for 200 epochs.
 # - Nothing ran on a GPU or at the papers' protocol. Nor did AlexNet, VLCS or the three-hospital
