@@ -1,0 +1,90 @@
+"""The two promises: programs written against a release run, and what it stored opens."""
+
+import json
+import tarfile
+from contextlib import chdir
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from released import surface
+
+from dgutils import Study, cli, load_model
+from dgutils.results import read_results
+from dgutils.store import Run
+
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.fixture(scope="module", params=sorted(path.stem for path in RELEASED.glob("*.json")))
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def stored(release, tmp_path, monkeypatch):
+    with tarfile.open(RELEASED / f"{release}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.setenv("DGUTILS_HOME", str(tmp_path / "home"))
+    return tmp_path
+
+
+def accepts(now, then):
+    """Whether every call that suited the arguments `then` suits those `now`."""
+
+    def positional(arguments):
+        return [name.rstrip("=") for name in arguments if not name.startswith(("keyword ", "*"))]
+
+    old, new = ({name.removeprefix("keyword ") for name in each} for each in (then, now))
+    kept = all(name in new or f"{name}=" in new for name in old)
+    optional = all(name.endswith("=") or name.startswith("*") for name in new - old)
+    return kept and optional and positional(now)[: len(positional(then))] == positional(then)
+
+
+def test_a_broken_signature_would_be_noticed():
+    then = ["a", "b=", "keyword c="]
+    assert accepts(["a=", "b=", "d=", "c=", "**more"], then)
+    for now in (["a", "c="], ["a", "b", "c="], ["a", "c=", "b="], [*then, "keyword d"]):
+        assert not accepts(now, then)
+
+
+def test_every_public_name_still_takes_its_arguments(release):
+    then = json.loads((RELEASED / f"{release}.json").read_bytes())
+    names, keywords = surface.names(), surface.keywords()
+    assert not then["names"].keys() - names.keys()
+    assert [name for name, old in then["names"].items() if not accepts(names[name], old)] == []
+    assert [name for name, old in then["keywords"].items() if set(old) - set(keywords[name])] == []
+
+
+def test_stored_runs_open_and_predict_the_same(stored):
+    study, methods = Study(stored / "images", "small-cnn", "smoke"), set()
+    for file in stored.glob("home/runs/*/run.json"):
+        run = Run(file.parent, json.loads(file.read_bytes()), "cpu")
+        network = run.network()
+        methods.add(run.record["method"])
+        if run.record["method"] != "reference":
+            assert len(run.history.losses) == run.settings.steps
+            with torch.no_grad():
+                found = network(study.images("c").batch()).softmax(dim=1).numpy()
+            assert found == pytest.approx(run.arrays["target_probabilities"], abs=5e-3)
+    assert methods >= {"erm", "dascl", "ddmn", "gnndm"}
+
+
+@pytest.mark.parametrize("method", ["erm", "dascl", "ddmn", "gnndm"])
+def test_exported_models_predict_the_same(stored, method):
+    with chdir(stored):
+        found = load_model(f"models/{method}", "cpu").predict("images/c")
+    expected = pd.read_csv(stored / f"models/{method}.csv")
+    columns = [name for name in expected if name.startswith("p_")]
+    assert found[columns].to_numpy() == pytest.approx(expected[columns].to_numpy(), abs=5e-3)
+    assert found["novelty"].to_numpy() == pytest.approx(expected["novelty"], rel=0.01, abs=0.06)
+
+
+def test_a_batch_file_finds_its_runs_under_the_same_ids(stored):
+    before = set(stored.glob("home/runs/*"))
+    assert cli.main(["run", str(stored / "batch.yaml"), f"--out={stored / 'out'}"]) == 0
+    assert set(stored.glob("home/runs/*")) == before
+    then, now = (read_results(folder / "results.csv") for folder in (stored, stored / "out"))
+    pd.testing.assert_frame_equal(now[then.columns], then)
+    assert set(then["method"]) == {"erm"}
