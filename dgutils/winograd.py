@@ -82,7 +82,7 @@ class _Tiled(torch.autograd.Function):
         size, across = maps.shape[2], math.ceil(maps.shape[2] / side)
         filters = _each(of_filter, weight.permute(0, 2, 3, 1).flatten(1, 2)).transpose(0, 1)
         tiles = _each(of_input, _tiles(maps, side, 1)).transpose(0, 1)
-        context.save_for_backward(filters, tiles)
+        context.save_for_backward(maps, weight, filters, tiles)
         context.side = side
         outputs = _each(back, torch.bmm(tiles, filters.mT).transpose(0, 1))
         return _maps(
@@ -91,7 +91,11 @@ class _Tiled(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor, None]:
-        (gradient,), (filters, tiles), side = gradients, context.saved_tensors, context.side
+        (gradient,), side = gradients, context.side
+        maps, weight, filters, tiles = context.saved_tensors
+        if torch.is_grad_enabled():  # a second derivative may follow, and the tiles have no graph
+            for_maps = nn.grad.conv2d_input(maps.shape, weight, gradient, padding=1)
+            return for_maps, nn.grad.conv2d_weight(maps, weight.shape, gradient, padding=1), None
         of_input, of_filter, back = _bases(side)
         count, outputs, size, _ = gradient.shape
         products = _each(back.T, _tiles(gradient, side, 0)).transpose(0, 1)

@@ -111,6 +111,22 @@ def test_winograd_gives_the_direct_result_and_gradients(size):
         assert (first - second).norm() < 1e-5 * second.norm()
 
 
+def test_winograd_gives_the_direct_second_derivatives():
+    torch.manual_seed(0)
+    layer = nn.Conv2d(64, 64, 3, padding=1, bias=False)
+    winograd.accelerate(layer)
+    inputs = torch.randn(32, 64, 8, 8, requires_grad=True), layer.weight
+
+    def of_a_gradient_penalty(out):
+        first = torch.autograd.grad(out.tanh().sum(), inputs, create_graph=True)
+        return torch.autograd.grad(sum(each.square().mean() for each in first), inputs)
+
+    found, expected = layer(inputs[0]), F.conv2d(*inputs, padding=1)
+    assert "Tiled" in found.grad_fn.name()
+    for ours, theirs in zip(*map(of_a_gradient_penalty, (found, expected)), strict=True):
+        assert (ours - theirs).norm() < 1e-3 * theirs.norm()
+
+
 def test_the_fast_linear_layer_gives_the_plain_result_and_still_trains():
     layer, inputs = torch.nn.Linear(24, 40), torch.randn(3, 24, 7).transpose(1, 2)
     expected = layer(inputs)
