@@ -1,33 +1,58 @@
 """What the papers claim and print, and the verdict that rows of results give on each claim."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from dgutils import plots
 from dgutils.settings import METHOD_NAMES
-from dgutils.stats import Interval, borrowed_interval, paired_bootstrap, t_interval
+from dgutils.stats import (
+    LEVEL,
+    Estimate,
+    Interval,
+    holm_levels,
+    paired_bootstrap,
+    pooled,
+    t_interval,
+)
 
-__all__ = ["draw", "groups", "judge", "printed", "scores", "title", "verdicts", "widest"]
+__all__ = ["draw", "groups", "judge", "printed", "rule", "scores", "title", "verdicts", "widest"]
 
-# The claim, the arm that should win, and the arm that should lose.
+
+class Claim(NamedTuple):
+    text: str
+    winner: str
+    loser: str
+    only_for: str = ""  # the one backbone, or kind of image, that the paper makes it about
+    primary: bool = False
+
+
 CLAIMS = [
-    ("DASCL beats ERM (Tables I, II)", "dascl", "erm"),
-    ("DASCL beats MMLD (I, II)", "dascl", "mmld"),
-    ("Augmentation alone helps (IV)", "erm+aug", "erm"),
-    ("The contrastive loss alone helps (IV)", "erm+cl", "erm"),
-    ("The loss adds to augmentation (IV)", "dascl", "erm+aug"),
-    ("Augmentation adds to the loss (IV)", "dascl", "erm+cl"),
-    ("Tuned augmentation beats weak (V)", "dascl", "dascl (policy=weak)"),
-    ("Tuned augmentation beats strong (V)", "dascl", "dascl (policy=strong)"),
-    ("Strong augmentation hurts ERM (V)", "erm", "erm+aug (policy=strong)"),
-    ("DASCL survives strong augmentation (V)", "dascl (policy=strong)", "erm"),
-    ("A projector of 128 does harm (Fig. 7)", "dascl", "dascl (projector=128)"),
-    ("A projector of 512 does harm (Fig. 7)", "dascl", "dascl (projector=512)"),
-    ("GNNDM beats ERM (its Tables 1, 2)", "gnndm", "erm"),
-    ("GNNDM beats MMLD (its 1, 2)", "gnndm", "mmld"),
-    ("GNNDM's search helps its classifier", "gnndm", "ddmn"),
+    Claim("DASCL beats ERM (Tables I, II)", "dascl", "erm", primary=True),
+    Claim("DASCL beats MMLD (I, II)", "dascl", "mmld"),
+    Claim("Augmentation alone helps (IV)", "erm+aug", "erm", "AlexNet"),
+    Claim("The contrastive loss alone helps (IV)", "erm+cl", "erm", "AlexNet"),
+    Claim("The loss adds to augmentation (IV)", "dascl", "erm+aug", "AlexNet"),
+    Claim("Augmentation adds to the loss (IV)", "dascl", "erm+cl", "AlexNet"),
+    Claim("Tuned augmentation beats weak (V)", "dascl", "dascl (policy=weak)", "radiographs"),
+    Claim("Tuned augmentation beats strong (V)", "dascl", "dascl (policy=strong)", "radiographs"),
+    Claim("Strong augmentation hurts ERM (V)", "erm", "erm+aug (policy=strong)", "radiographs"),
+    Claim("DASCL survives strong augmentation (V)", "dascl (policy=strong)", "erm", "radiographs"),
+    Claim("A projector of 128 does harm (Fig. 7)", "dascl", "dascl (projector=128)", "AlexNet"),
+    Claim("A projector of 512 does harm (Fig. 7)", "dascl", "dascl (projector=512)", "AlexNet"),
+    Claim("GNNDM beats ERM (its Tables 1, 2)", "gnndm", "erm", primary=True),
+    Claim("GNNDM beats MMLD (its 1, 2)", "gnndm", "mmld"),
+    Claim("GNNDM's search helps its classifier", "gnndm", "ddmn", primary=True),
 ]
+UNTESTED, UNJUDGED = "not tested here", "not judged"
+COLOURS = {
+    "supported": plots.PALETTE[0],
+    "reversed": plots.PALETTE[5],
+    "smaller than published": plots.PALETTE[1],
+    "inconclusive": plots.GREY,
+}
 DOMAINS = {
     "pacs": ["art_painting", "cartoon", "photo", "sketch"],
     "vlcs": ["caltech", "labelme", "pascal", "sun"],
@@ -102,65 +127,117 @@ def scores(group: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["Method", *targets, "Average", "Worst", "Seeds"])
 
 
-def judge(group: pd.DataFrame, winner: str, loser: str) -> dict[str, object]:
+def rule(lead: Interval, published: float | None = None) -> str:
+    """The verdict on any claim of a lead, given the lead that its paper prints."""
+    if lead.low > 0:
+        return "supported"
+    if lead.high < 0:
+        return "reversed"
+    if published is not None and published > lead.high:
+        return "smaller than published"
+    return "inconclusive"
+
+
+def judge(group: pd.DataFrame, winner: str, loser: str, level: float = LEVEL) -> dict[str, object]:
+    """One arm's lead over another, on the targets and seeds that both have run."""
     ours, theirs = (group[group["arm"] == arm] for arm in (winner, loser))
     pairs = ours.merge(theirs, on=["target", "seed"], suffixes=("", "_loser"))
     if pairs.empty or pairs[["correct", "correct_loser"]].isna().any(axis=None):
-        return {"Verdict": "not tested here"}
+        return {"Verdict": UNTESTED}
     pairs["lead"] = 100.0 * pairs["correct"] - 100.0 * pairs["correct_loser"]  # for each image
-    over_images = paired_bootstrap(
-        np.mean(list(target["lead"]), axis=0) for _, target in pairs.groupby("target")
-    )
-    pairs["mean"] = pairs["lead"].map(np.mean)
-    by_seed = pairs.pivot(index="seed", columns="target", values="mean").dropna()
-    over_seeds = _over_seeds(by_seed, group)
-    holds = over_images.low > 0 and (over_seeds is None or over_seeds.low > 0)
+    by_target = {name: np.stack(own["lead"]) for name, own in pairs.groupby("target")}
+    over_images = paired_bootstrap(leads.mean(axis=0) for leads in by_target.values())
+    over_seeds = _over_seeds({name: leads.mean(axis=1) for name, leads in by_target.items()}, group)
+    estimate = (over_seeds or Estimate(over_images.mean, 0)).plus(over_images)
+    published = _published_lead(group, winner, loser, list(by_target))
     return {
-        "Verdict": "supported" if holds else "not supported",
+        "Verdict": rule(estimate.interval(level), published),
+        "Lead": estimate.interval(level),
+        "Paper's": "–" if published is None else round(published, 1),
+        "Detectable": round(estimate.detectable(level), 1),
         "Over images": over_images,
-        "Over seeds": over_seeds or "one seed",
-        "Targets": str(by_seed.shape[1]),
-        "Seeds": str(len(by_seed)),
+        "Over seeds": over_seeds.interval() if over_seeds else "one seed",
+        "Targets": str(len(by_target)),
+        "Seeds": str(min(map(len, by_target.values()))),
+        "p": estimate.p_value(),
     }
 
 
-def _over_seeds(leads: pd.DataFrame, group: pd.DataFrame) -> Interval | None:
-    """A single seed borrows the spread of the arms that have several on the same targets."""
-    if len(leads) > 1:
-        return t_interval(leads.mean(axis=1))
+def _over_seeds(leads: dict[str, np.ndarray], group: pd.DataFrame) -> Estimate | None:
+    """Short of two seeds on each target, borrow the spread of the arms that have several."""
+    counts = pd.Series(leads).map(len)
+    if counts.min() > 1:
+        return pooled(list(leads.values()))
     own = group[group["method"] != "gnndm"]  # it is ddmn's network, and so no second opinion
     arms = own.groupby(["target", "arm"])["accuracy"]
-    freedom = (arms.count() - 1).groupby("target").sum().reindex(leads.columns, fill_value=0)
-    if leads.empty or freedom.min() == 0:
+    freedom = (arms.count() - 1).groupby("target").sum().reindex(counts.index, fill_value=0)
+    if freedom.min() == 0:
         return None
-    squares = (arms.var(ddof=0) * arms.count()).groupby("target").sum()[leads.columns]
-    return borrowed_interval(leads.iloc[0].mean(), squares / freedom, freedom.min())
+    squares = (arms.var(ddof=0) * arms.count()).groupby("target").sum()[counts.index]
+    error = np.sqrt((2 * squares / freedom / counts).sum()) / len(counts)  # both arms vary
+    return Estimate(float(pd.Series(leads).map(np.mean).mean()), float(error), int(freedom.sum()))
+
+
+def _setting(group: pd.DataFrame) -> tuple[str, str]:
+    data, backbone = group[["data", "backbone"]].iloc[0]
+    return data, backbone.replace("caffenet", "alexnet")
+
+
+def _published_lead(
+    group: pd.DataFrame, winner: str, loser: str, targets: list[str]
+) -> float | None:
+    """From the papers' figures for these targets, since some printed averages are wrong."""
+    data, backbone = _setting(group)
+    if not set(targets) <= set(DOMAINS.get(data, ())):
+        return None
+    theirs = printed(data).set_index(["Backbone", "Method"])[targets].mean(axis=1)
+    if (backbone, winner) in theirs.index and (backbone, loser) in theirs.index:
+        return float(theirs[backbone, winner] - theirs[backbone, loser])
+    return None
 
 
 def verdicts(group: pd.DataFrame) -> pd.DataFrame:
-    """A row for each claim. The intervals are of the lead, in points."""
+    """A row for each claim, in points. The three primary ones share their 5% by Holm's rule.
+
+    On the papers' benchmarks, a claim that they make of something else is measured, but not judged.
+    """
+    data, backbone = _setting(group)
     # With nothing to augment, dascl is erm+cl under another name, and tests none of its claims.
     group = group[~((group["method"] == "dascl") & group.apply(_sees_one_view, axis=1))]
-    found = pd.DataFrame({"Claim": claim} | judge(group, *arms) for claim, *arms in CLAIMS)
-    columns = ["Claim", "Verdict", "Over images", "Over seeds", "Targets", "Seeds"]
-    return found.reindex(columns=columns)
+    primary = [claim for claim in CLAIMS if claim.primary]
+    p_values = pd.DataFrame({"p": 1} | judge(group, c.winner, c.loser) for c in primary)["p"]
+    levels = dict(zip(primary, holm_levels(list(p_values)), strict=True))
+    rows = []
+    for claim in CLAIMS:
+        row = judge(group, claim.winner, claim.loser, levels.get(claim, LEVEL))
+        if "Lead" in row and data in DOMAINS and claim.only_for.lower() not in ("", backbone):
+            row["Verdict"] = f"{UNJUDGED}: about {claim.only_for}"
+        rows.append({"Claim": claim.text} | row)
+    columns = ["Claim", "Verdict", "Lead", "Paper's", "Detectable", "Over images", "Over seeds"]
+    return pd.DataFrame(rows).reindex(columns=[*columns, "Targets", "Seeds"])
 
 
 def draw(found: pd.DataFrame) -> Figure:
-    """The lead behind each verdict, with the wider of its two intervals."""
+    """The lead behind each verdict, beside the paper's."""
     tested = found.dropna().set_index("Claim")
-    leads = {claim: widest(row) for claim, row in tested.iterrows()}
-    held = dict.fromkeys(tested.index[tested["Verdict"] == "supported"], plots.PALETTE[0])
+    colours = tested["Verdict"].map(COLOURS).fillna("#bbbbbb").to_dict()
     one_seed = tested.index[tested["Seeds"] == "1"]
-    return plots.leads(leads, "Lead in points (blue: supported; hollow: one seed)", held, one_seed)
+    figure = plots.leads(tested["Lead"].to_dict(), "Lead in points", colours, one_seed)
+    ax, theirs = figure.axes[0], pd.to_numeric(tested["Paper's"], errors="coerce")
+    for verdict, colour in dict(zip(tested["Verdict"], colours.values(), strict=True)).items():
+        ax.plot([], [], "o-", color=colour, label=verdict)
+    if len(one_seed):
+        ax.plot([], [], "o", color="black", mfc="white", label="one seed")
+    if theirs.notna().any():
+        ax.plot(theirs, range(len(theirs)), "D", color="black", markersize=5, label="as published")
+    figure.set_figheight(figure.get_figheight() + 0.5)
+    figure.legend(loc="outside lower center", ncols=3)
+    return figure
 
 
 def widest(verdict: pd.Series) -> Interval:
-    """The span of a verdict's intervals over images and over seeds."""
-    images, seeds = verdict["Over images"], verdict["Over seeds"]
-    if not isinstance(seeds, Interval):
-        return images
-    return Interval(images.mean, min(images.low, seeds.low), max(images.high, seeds.high))
+    """The interval that a verdict rests on, which covers both images and seeds."""
+    return verdict["Lead"]
 
 
 def _sees_one_view(run: pd.Series) -> bool:

@@ -7,14 +7,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-__all__ = ["Interval", "auc_interval", "borrowed_interval", "paired_bootstrap", "t_interval"]
+__all__ = [
+    "Estimate",
+    "Interval",
+    "auc_interval",
+    "borrowed_interval",
+    "paired_bootstrap",
+    "pooled",
+    "t_interval",
+]
 
 RESAMPLES = 2000
 TAILS = 2.5, 97.5
+LEVEL, POWER = 0.05, 0.8
 
 
 class Interval(NamedTuple):
-    """An estimate and its 95% interval, whose ends are NaN where there is none."""
+    """An estimate and its interval, usually of 95%, whose ends are NaN where there is none."""
 
     mean: float
     low: float
@@ -23,6 +32,50 @@ class Interval(NamedTuple):
     def __str__(self) -> str:
         ends = "" if np.isnan(self.low) else f" [{self.low:z.1f}, {self.high:z.1f}]"
         return "–" if np.isnan(self.mean) else f"{self.mean:z.1f}{ends}"
+
+
+class Estimate(NamedTuple):
+    """A mean, its standard error, and the degrees of freedom behind that error."""
+
+    mean: float
+    error: float
+    freedom: float = np.inf
+
+    def interval(self, level: float = LEVEL) -> Interval:
+        half = float(stats.t.isf(level / 2, self.freedom)) * self.error
+        return Interval(self.mean, self.mean - half, self.mean + half)
+
+    def p_value(self) -> float:
+        return 2 * float(stats.t.sf(abs(self.mean) / max(self.error, 1e-12), self.freedom))
+
+    def detectable(self, level: float = LEVEL) -> float:
+        """The smallest true effect whose interval would clear zero four times in five."""
+        return float(stats.t.isf([level / 2, 1 - POWER], self.freedom).sum()) * self.error
+
+    def plus(self, other: Interval) -> "Estimate":
+        """With the chance behind a bootstrap's interval added. The freedom is Satterthwaite's."""
+        added = (other.high - other.low) / 2 / stats.norm.isf(LEVEL / 2)
+        error = float(np.hypot(self.error, added))
+        freedom = self.freedom * (error / self.error) ** 4 if self.error else np.inf
+        return Estimate(self.mean, error, freedom)
+
+
+def pooled(leads: Sequence[ArrayLike]) -> Estimate:
+    """The mean over targets, each with a lead for each of its seeds. They share one variance."""
+    each = [np.asarray(target, float) for target in leads]
+    freedom = sum(len(target) - 1 for target in each)
+    variance = sum(len(target) * target.var() for target in each) / freedom
+    error = np.sqrt(sum(variance / len(target) for target in each)) / len(each)
+    return Estimate(float(np.mean([target.mean() for target in each])), float(error), freedom)
+
+
+def holm_levels(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction, as the level of each test. It relaxes after each one that is passed."""
+    levels, left = [LEVEL] * len(p_values), len(p_values)
+    for index in np.argsort(p_values, kind="stable"):
+        levels[index] = LEVEL / left
+        left -= p_values[index] < levels[index]
+    return levels
 
 
 def t_interval(scores: ArrayLike) -> Interval:
@@ -39,8 +92,7 @@ def borrowed_interval(lead: float, variances: ArrayLike, freedom: int) -> Interv
     Both methods vary, hence the 2. `freedom` is the degrees of freedom behind each variance.
     """
     each = np.asarray(variances, float)
-    half = stats.t.ppf(0.975, freedom) * np.sqrt(2 * each.sum()) / len(each)
-    return Interval(lead, float(lead - half), float(lead + half))
+    return Estimate(lead, float(np.sqrt(2 * each.sum()) / len(each)), freedom).interval()
 
 
 def paired_bootstrap(differences: Iterable[ArrayLike], seed: int = 0) -> Interval:

@@ -25,8 +25,8 @@
 # each number: which images happened to be in the test set, and which seed happened to train the
 # model. Here we put an interval on both, and then go through what the two papers claim.
 #
-# A verdict is about *these* runs. Where they use a shorter training than the papers did, “not
-# supported” does not mean “false”.
+# A verdict is about *these* runs. Where they use a shorter training than the papers did, a claim
+# that fails here may still hold there.
 
 # %% tags=["parameters"]
 results = "published"  # the project's own rows; or "batch", or the path of a results.csv
@@ -56,16 +56,19 @@ say(f"There are {len(runs)} runs, on:", "; ".join(claims.title(*key) for key in 
 # interval is $\bar x \pm t_{n-1}\, s / \sqrt{n}$. For three seeds $t$ is 4.3, so the “± one
 # standard deviation” that papers print is well under half of it.
 #
-# One seed has no $s$ of its own, so it **borrows** one: on each target, we pool the variance of the
-# methods that did run several seeds. That assumes that the methods vary alike. If there is nothing
-# to borrow, there is no interval.
+# A lead of one method over another has more to go on. Three seeds on four targets are twelve
+# differences, and averaging them first would leave only three. We **pool** their variance within
+# targets instead, which gives eight degrees of freedom in place of two, and a $t$ of 2.3.
+#
+# One seed has no $s$ of its own, so it **borrows** one from the methods that did run several. That
+# assumes that the methods vary alike. If there is nothing to borrow, only the images count.
 #
 # **Over test images.** Two methods are scored on the same images, and mostly succeed and fail on
 # the same ones. A **paired bootstrap** keeps that link: it redraws the target's images with
 # replacement, and recomputes the *difference*.
 
 # %%
-notebook.show_source(stats.t_interval, stats.borrowed_interval, stats.paired_bootstrap)
+notebook.show_source(stats.t_interval, stats.pooled, stats.paired_bootstrap)
 
 # %% [markdown]
 # ## Our results
@@ -144,12 +147,28 @@ if not comparable:
 # ## The claims
 #
 # Each claim says that one method beats another. We take the targets and seeds on which both have
-# run. The claim is **supported** if the lead's interval over images lies above zero, and so does
-# its interval over seeds where there is one. It is **not supported** otherwise, and **not
-# tested here** if a side is missing.
+# run, and put one interval on the **lead**, by adding the variances from seeds and from images.
+#
+# | Verdict | The interval |
+# |---|---|
+# | **Supported** | lies above zero |
+# | **Reversed** | lies below zero |
+# | **Smaller than published** | holds zero, and falls short of the paper's lead |
+# | **Inconclusive** | holds zero and the paper's lead too, or the paper prints none |
 
 # %%
-notebook.show_source(claims.judge)
+notebook.show_source(claims.rule)
+
+# %% [markdown]
+# Test enough claims at 95%, and one will pass by luck. So three are **primary**: DASCL against ERM,
+# GNNDM against ERM, and GNNDM against its own classifier. They share one 5% risk by Holm's rule,
+# which widens their intervals to as much as 98.3%. The rest are exploratory.
+#
+# **Detectable** is the smallest true lead that these runs would have supported four times in five.
+# Where it exceeds the paper's lead, the trial was too small to count on finding it.
+#
+# On the papers' own benchmarks, a claim that they make only of AlexNet or of radiographs is
+# measured but **not judged** with anything else.
 
 # %%
 verdicts = {key: claims.verdicts(group) for key, group in groups.items()}
@@ -158,11 +177,11 @@ for key, found in verdicts.items():
     tested, untested = found.dropna(), found["Claim"].drop(found.dropna().index)
     say(
         claims.title(*key) + ".",
-        f"These runs test {len(tested)} of the {len(found)} claims." if len(untested) else "",
+        f"These runs bear on {len(tested)} of the {len(found)} claims." if len(untested) else "",
         f"Not tested here: {'; '.join(untested)}." if 0 < len(untested) < len(tested) else "",
     )
     if len(tested):
-        table(tested.map(str))
+        table(tested.drop(columns=["Over images", "Over seeds"]).map(str))
         figure = claims.draw(found)
         exports.save_figure(figure, "-".join(["claims", *key]))
         plt.show()
@@ -173,8 +192,6 @@ for key, found in verdicts.items():
 # Three claims cannot be read from rows of accuracy. That DASCL lowers the A-distance is measured on
 # [the distances page](06_distances.ipynb), that it helps between hospitals on [the chest X-ray
 # page](08_chest_xray.ipynb), and GNNDM's bound is examined on [the bounds page](01_bounds.ipynb).
-# The paper makes its Table V claims about radiographs, and above we put them to whatever data the
-# rows hold.
 #
 # ## What peeking would have added
 #
@@ -198,7 +215,7 @@ else:
 
 # %%
 for key, found in verdicts.items():
-    counts = found["Verdict"].value_counts()
+    counts = found["Verdict"].str.replace(":.*", "", regex=True).value_counts()
     one_seed = (found["Seeds"] == "1").sum()
     say(
         f"{claims.title(*key)}: of {len(found)} claims,",
@@ -215,7 +232,7 @@ for key, found in verdicts.items():
 #
 # - Where no method has a second seed, the interval covers only the test images. The paper reports
 #   that seeds move DASCL by up to a point on one target, and our shorter training varies more.
-# - We test many claims at 95% each, with no correction for their number.
+# - Only the three primary claims are corrected for their number.
 # - The intervals treat images as independent, and the targets as given. They say nothing of a fifth
 #   domain.
 #

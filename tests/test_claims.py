@@ -15,7 +15,7 @@ def rows(method, accuracies, backbone="resnet18", variant=""):
         | {"method": method, "target": target, "seed": seed, "accuracy": accuracy}
         | {"correct": np.arange(1000) < 10 * accuracy}
         for seed, own in enumerate(accuracies)
-        for target, accuracy in zip("ab", own, strict=False)
+        for target, accuracy in zip(("cartoon", "sketch"), own, strict=False)
     ]
 
 
@@ -29,26 +29,69 @@ def group(*runs):
     [
         ([[75, 75]], 5, "supported"),
         ([[75, 75], [76, 76], [74, 74]], 5, "supported"),
-        ([[85, 85], [70, 70], [70, 70]], 5, "not supported"),  # one lucky seed
-        ([[70.1, 69.9]], 0, "not supported"),
-        ([[60, 70]], -5, "not supported"),
+        ([[85, 85], [70, 70], [70, 70]], 5, "inconclusive"),  # one lucky seed
+        ([[70.1, 69.9]], 0, "smaller than published"),
+        ([[60, 70]], -5, "reversed"),
     ],
 )
 def test_a_lead_must_clear_both_kinds_of_luck(dascl, lead, verdict):
     found = claims.judge(group(rows("erm", [[70, 70]] * 3), rows("dascl", dascl)), "dascl", "erm")
     assert found["Verdict"] == verdict
-    assert found["Over images"].mean == pytest.approx(lead, abs=0.06)
+    assert found["Lead"].mean == pytest.approx(lead, abs=0.06)
     assert (claims.widest(found).low > 0) == (verdict == "supported")
+
+
+def test_the_papers_effect_is_that_of_the_targets_and_backbone_that_ran():
+    def published(backbone, scores):
+        runs = group(rows("erm", scores, backbone), rows("dascl", scores, backbone))
+        return claims.judge(runs, "dascl", "erm")["Paper's"]
+
+    assert published("resnet18", [[70]]) == 3.3  # cartoon: 78.16 − 74.88
+    assert published("resnet18", [[70, 70]]) == 6.5  # with sketch: 76.60 − 66.81
+    assert published("caffenet", [[70]]) == 1.4
+    assert published("resnet50", [[70]]) == "–"
+
+
+def test_variance_is_pooled_within_targets():
+    # The leads are 1, 3, 5 and 10, 11, 12: variances of 4 and 1, with four degrees of freedom.
+    runs = group(rows("erm", [[70, 70]] * 3), rows("dascl", [[71, 80], [73, 81], [75, 82]]))
+    found, half = claims.judge(runs, "dascl", "erm"), 2.7764 * (2.5 / 6) ** 0.5
+    assert found["Over seeds"] == pytest.approx((7, 7 - half, 7 + half), abs=1e-3)
+    assert found["Lead"].low < found["Over images"].low
 
 
 def test_one_seed_borrows_the_spread_of_the_methods_with_several():
     erm = rows("erm", [[70, 70], [72, 71], [68, 69]])  # variances of 4 and 1
     same_network = rows("gnndm", [[50, 50], [60, 60]])
-    found = claims.judge(group(erm, same_network, rows("dascl", [[75, 75]])), "dascl", "erm")
-    half = 4.3027 * (2 * (4 + 1)) ** 0.5 / 2
-    assert found["Over seeds"] == pytest.approx((5, 5 - half, 5 + half), abs=1e-3)
+    found = claims.judge(group(erm, same_network, rows("dascl", [[73, 73]])), "dascl", "erm")
+    half = 2.7764 * (2 * (4 + 1)) ** 0.5 / 2
+    assert found["Over seeds"] == pytest.approx((3, 3 - half, 3 + half), abs=1e-3)
     assert found["Over images"].low > 0
-    assert (found["Verdict"], found["Seeds"]) == ("not supported", "1")
+    assert (found["Verdict"], found["Seeds"]) == ("inconclusive", "1")
+
+
+def test_only_the_primary_claims_pay_for_holms_correction():
+    level, ahead = [[70, 70]] * 3, [[71, 71], [73, 73], [75, 75]]  # p is about 0.02
+    runs = group(rows("erm", level), rows("mmld", level), rows("dascl", ahead))
+    over_erm, over_mmld = claims.verdicts(runs).to_dict("records")[:2]
+    assert 0.05 / 3 < claims.judge(runs, "dascl", "erm")["p"] < 0.05
+    assert (over_erm["Verdict"], over_mmld["Verdict"]) == ("smaller than published", "supported")
+    assert over_erm["Detectable"] > over_mmld["Detectable"]
+
+
+@pytest.mark.parametrize(
+    ("data", "backbone", "expected"),
+    [
+        ("pacs", "resnet18", ["not judged: about AlexNet", "not judged: about radiographs"]),
+        ("pacs", "caffenet", ["supported", "not judged: about radiographs"]),
+        ("films", "resnet18", ["supported", "supported"]),
+    ],
+)
+def test_a_claim_is_judged_only_where_the_paper_makes_it(data, backbone, expected):
+    runs = rows("erm", [[70]], backbone) + rows("erm+cl", [[80]], backbone)
+    runs += rows("erm+aug", [[60]], backbone, "policy=strong")
+    found = claims.verdicts(group([run | {"data": data} for run in runs])).dropna()
+    assert found["Verdict"].tolist() == expected
 
 
 def test_nothing_is_borrowed_unless_every_target_has_a_second_seed():
@@ -58,7 +101,7 @@ def test_nothing_is_borrowed_unless_every_target_has_a_second_seed():
 
 def test_an_unfinished_seed_stays_out_of_the_average():
     table = claims.scores(group(rows("dascl", [[90]]), rows("erm", [[60, 80], [100]])))
-    assert table[["Method", "b", "Average", "Worst", "Seeds"]].to_numpy().tolist() == [
+    assert table[["Method", "sketch", "Average", "Worst", "Seeds"]].to_numpy().tolist() == [
         ["erm", "80.0", "70.0", "60.0", "1–2"],
         ["dascl", "–", "–", "–", "1"],
     ]

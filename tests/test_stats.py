@@ -93,3 +93,18 @@ def test_names_stay_text_in_exported_tables(tmp_path, monkeypatch):
     assert csv.splitlines()[:2] == ["'=a_b,Score", "'=1+1,1.3"]
     assert markdown.splitlines()[-1] == r"| \<b\>\$x\$\|\\input | – |"
     assert r"\textless{}b\textgreater{}\$x\$\textbar{}\textbackslash{}input & -- \\" in latex
+
+
+@pytest.mark.parametrize(
+    ("p_values", "divisors"),
+    [([0.04, 0.001, 0.02], [1, 3, 2]), ([0.04, 0.001, 0.03], [2, 3, 2]), ([0.02] * 3, [3] * 3)],
+)
+def test_holms_levels_relax_only_while_tests_pass(p_values, divisors):
+    assert stats.holm_levels(p_values) == [0.05 / divisor for divisor in divisors]
+
+
+def test_two_kinds_of_chance_add_as_variances():
+    both = stats.Estimate(10, 3, 4).plus(stats.Interval(10, 10 - 4 * 1.96, 10 + 4 * 1.96))
+    assert both == pytest.approx((10, 5, 4 * 625 / 81), rel=1e-3)
+    assert stats.Estimate(0, 1).detectable() == pytest.approx(1.96 + 0.8416, abs=1e-3)
+    assert both.interval(both.p_value()).low == pytest.approx(0, abs=1e-6)
