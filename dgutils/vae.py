@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-__all__ = ["VAE", "Search", "kl_divergence", "search"]
+__all__ = ["VAE", "Search", "kl_divergence", "search", "search_to_elbow"]
 
 HIDDEN = 96
 # Adam, less momentum or a rate above 10 makes paths chaotic, so that rounding changes predictions.
@@ -15,6 +15,8 @@ MOMENTUM, LONGEST_STEP = 0.9, 0.5
 CHECK_EVERY = 10  # steps between tests for convergence
 TOLERANCE = 1e-5  # an image has converged when its loss moves less than this between tests
 SEARCH_AT_ONCE = 4096
+# In the authors' later code, 20,000 steps of LARS carry z about twice its own length.
+ELBOW_REACH, ELBOW_WINDOW = 2.0, 5
 
 
 def kl_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
@@ -74,8 +76,39 @@ def search(
     taken = torch.full((len(z),), steps, device=z.device)
     for rows in torch.arange(len(z), device=z.device).split(SEARCH_AT_ONCE):
         z[rows], taken[rows] = _descend(decoder, targets[rows], z[rows], steps, rate, prior_penalty)
-    with torch.no_grad():
-        neighbours = F.normalize(decoder(z), dim=1)
+    return _ended_at(z, taken, decoder, targets)
+
+
+def search_to_elbow(
+    decoder: Callable[[Tensor], Tensor], targets: Tensor, start: Tensor, steps: int = 200
+) -> Search:
+    """The authors' rule: go downhill at an even pace, and keep the z where the loss bends most."""
+    targets = F.normalize(targets.detach(), dim=1)
+    z = start.detach().to(targets).expand(len(targets), -1).clone()
+    taken = torch.zeros(len(z), dtype=torch.long, device=z.device)
+    for rows in torch.arange(len(z), device=z.device).split(SEARCH_AT_ONCE):
+        path, losses = [z[rows]], []
+        for _ in range(steps):
+            loss, gradient = _loss_and_gradient(decoder, path[-1], targets[rows], 0)
+            stride = ELBOW_REACH / steps * path[-1].norm(dim=1, keepdim=True)
+            path.append(path[-1] - stride * F.normalize(gradient, dim=1))
+            losses.append(loss)
+        taken[rows] = elbow(torch.stack(losses, dim=1))
+        z[rows] = torch.stack(path)[taken[rows], rows - rows[0]]
+    return _ended_at(z, taken, decoder, targets)
+
+
+def elbow(losses: Tensor) -> Tensor:
+    """For each row, the step at which its moving average has the largest second difference."""
+    smooth = losses.unfold(1, ELBOW_WINDOW, 1).mean(dim=2)
+    return smooth.diff(n=2, dim=1).argmax(dim=1) + 1 + ELBOW_WINDOW // 2
+
+
+@torch.no_grad()
+def _ended_at(
+    z: Tensor, taken: Tensor, decoder: Callable[[Tensor], Tensor], targets: Tensor
+) -> Search:
+    neighbours = F.normalize(decoder(z), dim=1)
     return Search(z, neighbours, 1 - (neighbours * targets).sum(dim=1), taken)
 
 

@@ -151,7 +151,7 @@ torch.testing.assert_close(search_one(unseen[0], 10)[-1], library, atol=1e-3, rt
 # The library runs all target images at once, and lets each stop when its own loss settles. Every
 # image starts from one stored draw, so a prediction depends neither on chance nor on the rest of
 # its batch. The steps are kept short for the same reason: long ones make the paths chaotic, and
-# then a rounding error can change a prediction.
+# then rounding errors change predictions. Even so, a rare path runs along a ridge and can tip.
 #
 # On the left is the latent space, flattened to its two main directions, with the source codes
 # coloured by class. The lines are the searches for a few target images. On the right are their
@@ -254,6 +254,19 @@ say(
 )
 
 # %% [markdown]
+# The authors' later code has another remedy: **stop early**. It moves $z$ at a slow and even pace,
+# and goes back to the *elbow*, where the loss curve bends most. The hope is that the steep part of
+# the curve finds the class, and that the flat part only copies the target's quirks.
+
+# %%
+notebook.show_source(vae.elbow)
+early = vae.search_to_elbow(network.vae.decoder, unseen, network.start)
+say(
+    f"At the elbow, the code has length {early.z.norm(dim=1).mean():.1f} on average, and its",
+    f"feature a cosine of {1 - early.loss.mean():.3f} with the target's.",
+)
+
+# %% [markdown]
 # ## The ablation that the paper lacks
 #
 # > **The claim (GNNDM).** Retrieving a generated nearest neighbour reduces the shift between source
@@ -270,6 +283,7 @@ say(
 control = "erm" if study.obstacle("erm+aug") else "erm+aug"  # one clean view has no augmentation
 same_policy = {"policy": "ddmn"} if used.policy == augment.FIXED_POLICIES["ddmn"] else {}
 ALONE, FULL = "Classifier alone (ddmn)", f"Search, up to {used.search_steps} steps (gnndm)"
+ELBOW = "Search, stopped at the elbow"
 
 
 def predictions(target, seed):
@@ -291,6 +305,7 @@ def predictions(target, seed):
             for steps in (10, 30, 100)
         },
         FULL: run.arrays["target_probabilities"],
+        ELBOW: model.head(vae.search_to_elbow(model.vae.decoder, unseen, model.start).neighbours),
         "Search with a prior penalty": model.head(
             model.search(unseen, prior_penalty=PENALTY).neighbours
         ),
@@ -336,6 +351,7 @@ say(
     f"predictions and breaks {broken:,}, out of {sum(each.size for each in change):,}.",
 )
 say(
+    f"Stopping at the elbow, as the authors later did, {in_words(leads[ELBOW])}.",
     f"Holding the code near the prior {in_words(leads['Search with a prior penalty'])}. The",
     "nearest class mean, which needs neither VAE nor classifier,",
     f"{in_words(leads['Nearest class mean'])}.",
@@ -351,6 +367,7 @@ say(
 #
 # - The paper does not describe its VAE. Ours is small, and a different decoder would search
 #   differently.
+# - Our way to the elbow has 200 steps, where the authors' has 20,000 shorter ones.
 # - The penalty's weight was set once, by hand, and is not tuned.
 # - The intervals cover the test images, and not the seeds.
 #
