@@ -12,8 +12,9 @@ publish: venv
 	$(BIN)/python scripts/build_reports.py $(ARGS)
 
 # Two processes of one thread each, since most tests cannot keep two cores busy.
+OMP_NUM_THREADS ?= 1
 test: venv
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=$(OMP_NUM_THREADS) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 # The variable puts .venv's kernel ahead of any other that is called python3.
 lab: venv

@@ -16,10 +16,11 @@ import torch
 from dgutils import realism, results
 from dgutils.augment import FIXED_POLICIES, Policy
 from dgutils.data import domain_names, load_domains, resolve
+from dgutils.derivations import derivation_file, stored_derivation
 from dgutils.errors import UserError, unknown
 from dgutils.frozen import FeatureCache
 from dgutils.methods import METHODS
-from dgutils.methods.method import Method, SourceFeatures, cross_entropy
+from dgutils.methods.method import Method, SourceFeatures
 from dgutils.model import write_model
 from dgutils.network import Network
 from dgutils.plan import Plan, chosen_targets, read_plan, read_seed
@@ -86,12 +87,7 @@ class Study:
     def run(self, method: str, target: str | None, seed: int | None = None, **changes: Any) -> Run:
         """Train on every domain but `target`, and score it. With None, train on them all."""
         recipe, seed = self._method(method), self.seeds[0] if seed is None else read_seed(seed)
-        settings = self._settings(recipe, changes)
-        run, trained = stored_run(
-            self._run_identity(recipe, target, seed, settings),
-            settings.device,
-            partial(self._train, recipe, target, seed, changes),
-        )
+        run, trained = self._stored(recipe, target, seed, changes)
         if target is not None:
             results.record(self._row(run, changes), trained)
         return run
@@ -111,12 +107,10 @@ class Study:
         return write_model(Path(folder), self.run(method, target), self.sources(target))
 
     def is_stored(self, method: str, target: str | None, seed: int) -> bool:
-        recipe = self._method(method)
-        identity = self._run_identity(recipe, target, seed, self._settings(recipe, {}))
-        return run_folder(identity).is_dir()
+        return run_folder(self._run_identity(self._method(method), target, seed, {})).is_dir()
 
     def is_derived(self, target: str | None) -> bool:
-        return run_folder(self._reference_identity(target, self.settings)).is_dir()
+        return derivation_file(self._derivation_identity(target, {})).is_file()
 
     def obstacle(self, method: str) -> str:
         """Why a method cannot apply to this backbone; empty if it can."""
@@ -124,13 +118,11 @@ class Study:
 
     def judge(self, target: str | None) -> realism.Judge:
         """The realism test's reference model, with the validation images that it judges on."""
-        run = self._reference(target, self.settings)
-        return self._judge(run.network(), self.sources(target), run.settings)
+        return self._judge(self._reference(target, {}), target, self.settings)
 
     def derivation(self, target: str | None) -> realism.Derivation:
         """What the realism test found on the sources of `target`."""
-        stored = self._reference(target, self.settings).record["derivation"]
-        return realism.Derivation.from_json(stored)
+        return self._derivation(target, {})
 
     def _sources(self, target: str | None, settings: Settings) -> Sources:
         return split_sources(self.data, target, settings, self._cache)
@@ -158,29 +150,37 @@ class Study:
         one_view = settings.frozen and not settings.views
         return settings.model_copy(update={"policy": "none" if one_view else method.policy})
 
-    def _run_identity(
-        self, method: Method, target: str | None, seed: int, settings: Settings
-    ) -> dict[str, Any]:
-        identity = self._identity(target, settings, unread(method.name, settings))
-        identity |= {"method": method.name, "seed": seed, "method_revision": method.revision}
-        if method.builds_on:
-            identity["base_revision"] = METHODS[method.builds_on].revision
-        if settings.policy in DERIVED_POLICIES:
-            identity["realism_revision"] = realism.REVISION
-        return identity
+    def _stored(
+        self, method: Method, target: str | None, seed: int, changes: dict[str, Any]
+    ) -> tuple[Run, bool]:
+        return stored_run(
+            self._run_identity(method, target, seed, changes),
+            self._settings(method, changes).device,
+            partial(self._train, method, target, seed, changes),
+        )
 
-    def _identity(
-        self, target: str | None, settings: Settings, ignored: set[str]
+    def _run_identity(
+        self, method: Method, target: str | None, seed: int, changes: dict[str, Any]
     ) -> dict[str, Any]:
+        settings = self._settings(method, changes)
+        ignored = unread(method.name, settings)
         values = settings.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         if "weights" in values:
             values["weights"] = _weights_id(settings.weights)
-        return {
+        identity = {
             "revision": REVISION,
             "data": self.data.fingerprint,
             "target": self._checked(target),
             "settings": values,
+            "method": method.name,
+            "seed": seed,
+            "method_revision": method.revision,
         }
+        if method.builds_on:
+            identity["base_revision"] = METHODS[method.builds_on].revision
+        if settings.policy in DERIVED_POLICIES:
+            identity["derivation"] = self._derivation_identity(target, changes)
+        return identity
 
     def _row(self, run: Run, changes: dict[str, Any]) -> dict[str, Any]:
         method = METHODS[run.record["method"]]
@@ -214,52 +214,64 @@ class Study:
             load_pretrained(network.backbone.body, settings)
         return network.place(device)
 
-    def _policy(self, target: str | None, settings: Settings) -> Policy:
+    def _policy(self, target: str | None, settings: Settings, changes: dict[str, Any]) -> Policy:
         if isinstance(settings.policy, dict):
             return {str(name): values for name, values in settings.policy.items()}
         if settings.policy in DERIVED_POLICIES:
-            stored = self._reference(target, settings).record["derivation"]
-            return realism.Derivation.from_json(stored).policies[settings.policy]
+            return self._derivation(target, changes).policies[settings.policy]
         fixed = FIXED_POLICIES[settings.policy]
         return {name: fixed[name] for name in fixed if name not in settings.skip_operations}
 
-    def _reference(self, target: str | None, settings: Settings) -> Run:
-        """One reference model and one derivation serve every method and seed."""
+    def _reference(self, target: str | None, changes: dict[str, Any]) -> Run:
+        """ERM's run with seed 0 judges for every method and seed."""
+        return self._stored(METHODS["erm"], target, 0, self._as_reference(target, changes))[0]
 
-        def train(checkpoint: Path) -> Result:
-            sources = self._sources(target, settings)
-            steps = planned_steps(settings, len(sources.train))[0] * settings.reference_share
-            short = {"steps": max(1, round(steps)), "evaluations": 1, "policy": "none"}
-            used = sources.resolve(settings.model_copy(update=short))
-            network = self._untrained(METHODS["erm"], used, 0)
-            label = f"reference → {target or 'all'}"
-            fit(network, sources, cross_entropy, {}, used, label=label, checkpoint=checkpoint)
-            found = realism.derive(self._judge(network, sources, used))
-            record = self._record("reference", target, 0, used)
-            return Result(record | {"derivation": found.as_json()}, network)
+    def _as_reference(self, target: str | None, changes: dict[str, Any]) -> dict[str, Any]:
+        changes = changes | {"policy": "auto", "hindsight": False}
+        settings = self._settings(METHODS["erm"], changes)
+        if settings.reference_share < 1:
+            steps = planned_steps(settings, len(self._sources(target, settings).train))[0]
+            changes["steps"] = max(1, round(steps * settings.reference_share))
+        return changes
 
-        return stored_run(self._reference_identity(target, settings), settings.device, train)[0]
+    def _derivation(self, target: str | None, changes: dict[str, Any]) -> realism.Derivation:
+        def derive(checkpoint: Path) -> realism.Derivation:
+            run, settings = self._reference(target, changes), self._plan.settings_for(**changes)
+            judge = self._judge(run, target, settings, checkpoint)
+            return replace(realism.derive(judge, settings.skip_operations), reference=run.id)
 
-    def _reference_identity(self, target: str | None, settings: Settings) -> dict[str, Any]:
-        ignored = unread("erm", settings.model_copy(update={"policy": "tuned"}))
-        ignored |= {"policy", "evaluations", "hindsight", "views", "augmented_images"}
-        return self._identity(target, settings, ignored) | {"realism": realism.REVISION}
+        return stored_derivation(self._derivation_identity(target, changes), derive)
 
-    def _judge(self, reference: Network, sources: Sources, used: Settings) -> realism.Judge:
-        images = sources.validation
+    def _derivation_identity(self, target: str | None, changes: dict[str, Any]) -> dict[str, Any]:
+        reference = self._run_identity(
+            METHODS["erm"], target, 0, self._as_reference(target, changes)
+        )
+        settings = self._plan.settings_for(**changes)
+        return {
+            "revision": realism.REVISION,
+            "reference": run_folder(reference).name,
+            "images": settings.realism_images,
+            "skipped": sorted(settings.skip_operations),
+        }
+
+    def _judge(
+        self, reference: Run, target: str | None, used: Settings, checkpoint: Path | None = None
+    ) -> realism.Judge:
+        images = self._sources(target, used).validation
         if used.frozen:  # the same images of a domain in every fold, so that the cache serves all
             each = math.ceil(used.realism_images / len(self.data.domain_names))
             parts = [images.take(images.domains == at) for at in np.unique(images.domains)]
             rows = np.concatenate([part.sample(each).rows for part in parts])
             images = images.take(np.isin(images.rows, rows))
-        return realism.Judge(reference, images.sample(used.realism_images), used.metric)
+        images = images.sample(used.realism_images)
+        return realism.Judge(reference.network(), images, reference.settings.metric, checkpoint)
 
     def _train(
         self, method: Method, target: str | None, seed: int, changes: Any, checkpoint: Path
     ) -> Result:
         settings = self._settings(method, changes)
         sources = self._sources(target, settings)
-        policy = self._policy(target, settings)
+        policy = self._policy(target, settings, changes)
         base = self.run(method.builds_on, target, seed, **changes) if method.builds_on else None
         started = time.perf_counter()
         settings = Settings.model_validate(dict(sources.resolve(settings), policy=policy))

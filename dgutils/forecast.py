@@ -73,12 +73,18 @@ def run_seconds(settings: Settings, method: str, n_sources: int, n_target: int) 
     return SECONDS_A_RUN + steps * SECONDS_A_STEP + inference_seconds(settings, images)
 
 
-def first_run_seconds(settings: Settings, n_sources: int) -> float:
-    """The realism test, which the runs on one set of sources share."""
-    sweeps = inference_seconds(settings, TRIES_IN_A_REALISM_TEST * settings.realism_images)
+def realism_seconds(settings: Settings, n_sources: int, with_reference: bool) -> float:
+    """The realism test, which the runs on one set of sources share. Its reference is ERM's run."""
+    images = min(settings.realism_images, n_sources * settings.val_fraction)
+    sweeps = inference_seconds(settings, TRIES_IN_A_REALISM_TEST * images)
     if settings.frozen:  # its folds share most of their sweeps
         return sweeps / 3
-    return sweeps + settings.reference_share * run_seconds(settings, "erm", n_sources, 0)
+    own_run = with_reference or settings.reference_share < 1
+    return sweeps + own_run * settings.reference_share * run_seconds(settings, "erm", n_sources, 0)
+
+
+def _lacks_reference(plan: Plan) -> bool:
+    return "erm" not in plan.methods or 0 not in plan.seeds
 
 
 def plan_seconds(plan: Plan, sizes: dict[str, int]) -> float:
@@ -90,7 +96,7 @@ def plan_seconds(plan: Plan, sizes: dict[str, int]) -> float:
         seconds += inference_seconds(settings, total + settings.views * augmented * len(sizes))
     for size in (sizes[target] for target in plan.targets or sizes):
         if any(_derives(plan, method) for method in plan.methods):
-            seconds += first_run_seconds(settings, total - size)
+            seconds += realism_seconds(settings, total - size, _lacks_reference(plan))
         for method in plan.methods:
             each = run_seconds(plan.settings_for(method), method, total - size, size)
             seconds += each * len(plan.seeds)
@@ -144,6 +150,8 @@ def work_left(batch: Batch) -> Iterator[tuple[str, float]]:
                     and not study.is_derived(target)
                     and is_new(plan.data, plan.backbone, target)
                 ):
-                    yield f"realism test → {target}", first_run_seconds(settings, n_sources)
+                    lacks = _lacks_reference(plan) and not study.is_stored("erm", target, 0)
+                    seconds = realism_seconds(study.settings, n_sources, lacks)
+                    yield f"realism test → {target}", seconds
                 name = f"{method} → {target}, seed {seed}" + f" ({changes})" * bool(changes)
                 yield name, run_seconds(settings, method, n_sources, n_target)

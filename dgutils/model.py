@@ -31,7 +31,7 @@ from dgutils.store import Run, restored, serialised
 
 __all__ = ["Model", "load_model"]
 
-FORMAT = 1
+FORMAT = 2
 FILES = ("model.json", "weights.safetensors", "novelty.safetensors")
 REMEMBERED, CALIBRATING = 2000, 1000  # at most, of training and of validation images
 

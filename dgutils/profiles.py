@@ -7,7 +7,7 @@ __all__: list[str] = []
 PROFILES = ("smoke", "laptop", "paper")
 
 _ONE_CYCLE = {"optimizer": "adamw", "schedule": "one-cycle", "weight_decay": 0.01}
-_PRETRAINED = {**_ONE_CYCLE, "evaluations": 2, "reference_share": 0.2, "realism_images": 200}
+_PRETRAINED = {**_ONE_CYCLE, "evaluations": 2}
 _ALEXNET = {**_PRETRAINED, "steps": 300, "batch_size": 64, "lr": 5e-5}
 _ANY_OTHER = {**_PRETRAINED, "steps": 150, "batch_size": 32, "lr": 5e-5}
 _RESNET = {
@@ -25,6 +25,7 @@ _LAPTOP: dict[str, dict[str, Any]] = {
     "alexnet": _ALEXNET,
     "caffenet": _ALEXNET,
 }
+_RESNET_DDMN = {"lr": 1e-4, "head_lr_factor": 3.0}  # its projection starts out fitted
 _FROZEN = {
     "schedule": "one-cycle",
     "steps": 400,
@@ -40,6 +41,7 @@ _SMOKE = {
     "evaluations": 2,
     "image_limit": 100,
     "realism_images": 24,
+    "projection_steps": 20,
     "classifier_steps": 20,
     "vae_steps": 20,
     "search_steps": 10,
@@ -61,15 +63,20 @@ def profile_values(
 ) -> dict[str, Any]:
     """What a profile sets, for one backbone, data set and method."""
     values: dict[str, Any] = {"backbone": backbone, "frozen": frozen}
+    if profile == "paper" or backbone in ("small-cnn", "resnet18"):  # where they are affordable
+        values["realism_images"] = 1000
+    pairwise = method in ("ddmn", "gnndm") and not frozen
     if profile != "paper":
         values |= _FROZEN if frozen else _LAPTOP.get(backbone, _ANY_OTHER)
-    elif method in ("ddmn", "gnndm") and not frozen:
+        values |= _RESNET_DDMN if pairwise and backbone in ("resnet18", "resnet50") else {}
+    elif pairwise:
         values |= _PAPER_DDMN | ({} if data == "digits" else {"policy": "ddmn"})
     if profile == "smoke":
         values |= _SMOKE
     if backbone == "small-cnn":
         # At full strength, MMLD's critic keeps a network with random weights from learning.
         values |= {"size": 32, "head_lr_factor": 1.0, "adversary_weight": 0.1}
+        values["projection_steps"] = 0  # fitted to random features, the projection does harm
     elif backbone != "caffenet" and (profile == "smoke" or data == "digits"):
         values |= {"size": 56 if backbone == "dinov2-small" else 64, "start_size": None}
     if data == "digits":

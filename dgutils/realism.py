@@ -1,8 +1,10 @@
 """DASCL's realism test (Eq. 2 and 3), and the policies that it derives from source validation."""
 
-from collections.abc import Callable, Iterable, Mapping
+import json
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,23 +14,21 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dgutils import augment
-from dgutils.augment import OPERATIONS, Policy
+from dgutils.augment import FIXED_POLICIES, OPERATIONS, Policy
+from dgutils.home import write_atomically
 from dgutils.network import Network
 from dgutils.scores import score
 from dgutils.sources import Images
 
 __all__ = ["Derivation", "Judge", "largest_magnitude"]
 
-REVISION = 1  # raise it when a change here alters the derived policies
+REVISION = 2  # raise it when a change here alters the derived policies
 CANDIDATES = ("crop", "flip", "jitter", "hue", "greyscale", "blur", "erase")  # the paper's list
 
-# For each strength: the drop, in points, that the whole policy must stay within (or, for strong,
-# exceed), and the drops to allow each operation, tried in turn until the whole policy does so.
-STRENGTHS: dict[str, tuple[float, tuple[float, ...]]] = {
-    "weak": (1, (1, 0.5, 0, -100)),
-    "tuned": (5, (5, 4, 3, 2, 1, 0, -100)),
-    "strong": (10, (10, 20, 40, 100)),
-}
+# The drops, in points, that a whole policy stays within, or for the strong one exceeds.
+LIMITS = {"weak": 1, "tuned": 5, "strong": 10}
+# The drops allowed to each operation by itself, from which ever harder policies are composed.
+ALLOWANCES = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20, 100)
 # dascl++ adds these to the tuned policy. Each may cost this many points over all images.
 STYLES = ("fourier", "convolve", "edges")
 STYLE_DROP, STYLE_SHARE = 10, 0.3
@@ -43,9 +43,11 @@ class Derivation:
     sweeps: pd.DataFrame  # a row for each operation and magnitude
     trials: pd.DataFrame  # a row for each composed policy that was tried
     policies: dict[str, Policy]
+    reference: str = ""  # the id of the run that judged
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self) | {name: getattr(self, name).to_dict("list") for name in _TABLES}
+        tables = {name: getattr(self, name).replace(np.nan, None) for name in _TABLES}
+        return vars(self) | {name: table.to_dict("list") for name, table in tables.items()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -59,22 +61,32 @@ class Derivation:
 
 
 class Judge:
-    """A model trained on clean sources, and validation images to try augmentations on."""
+    """A model trained on the sources, and validation images to try augmentations on.
 
-    def __init__(self, reference: Network, images: Images, metric: str) -> None:
+    With a `checkpoint` file, it keeps each policy's result there, and finds it again.
+    """
+
+    def __init__(
+        self, reference: Network, images: Images, metric: str, checkpoint: Path | None = None
+    ) -> None:
         self.reference, self.images, self.metric = reference, images, metric
         # Through the same arithmetic as the altered images, or rounding would count as a drop.
         self.clean = self._probabilities(partial(augment.apply, policy={}))
         self.clean_score = score(metric, self.clean, images.labels)
-        self._checked: dict[object, dict[str, float]] = {}
+        self._checkpoint = checkpoint
+        self._checked = (
+            json.loads(checkpoint.read_bytes()) if checkpoint and checkpoint.exists() else {}
+        )
 
     def measure(self, alter: Callable[..., Tensor]) -> dict[str, float]:
         """Both terms of Eq. 3 and the drop, in percent, under `alter(images, generator=...)`."""
         altered, labels = self._probabilities(alter), self.images.labels
+        lost = 100.0 * (self.clean.argmax(1) == labels) - 100.0 * (altered.argmax(1) == labels)
         return {
             "clean_error": 100 - score("accuracy", self.clean, labels),  # E|g − h|
             "augmented_error": 100 - score("accuracy", altered, labels),  # E|g̃ − h|
             "drop": round(self.clean_score - score(self.metric, altered, labels), 9),
+            "standard_error": float(lost.std() / len(lost) ** 0.5),  # of the rise in error
         }
 
     def sweep(self, operation: str, magnitudes: Iterable[float] = ()) -> pd.DataFrame:
@@ -86,11 +98,24 @@ class Judge:
             for magnitude in list(magnitudes) or OPERATIONS[operation].magnitudes
         )
 
+    def sweep_as_drawn(self, operation: str) -> pd.DataFrame:
+        """One operation as training uses it: on some images, and at any strength up to the largest.
+
+        Tossing its coin would only add noise, so every image gets it and the drop is weighted.
+        """
+        magnitudes, share = OPERATIONS[operation].magnitudes, OPERATIONS[operation].probability
+        rows = pd.DataFrame(self.check({operation: (magnitude, 1)}) for magnitude in magnitudes)
+        rows[["drop", "standard_error"]] *= share
+        rows["augmented_error"] += (1 - share) * (rows["clean_error"] - rows["augmented_error"])
+        return pd.DataFrame({"operation": operation, "magnitude": magnitudes}).join(rows)
+
     def check(self, policy: Policy) -> dict[str, float]:
         """A whole policy, drawn as in training."""
-        key = tuple(policy.items())
+        key = json.dumps(dict(policy))
         if key not in self._checked:
             self._checked[key] = self.measure(partial(augment.apply, policy=policy))
+            if self._checkpoint:
+                write_atomically(self._checkpoint, json.dumps(self._checked).encode())
         return self._checked[key]
 
     @torch.no_grad()
@@ -117,13 +142,35 @@ def largest_magnitude(sweep: pd.DataFrame, allowed_drop: float) -> float:
     return magnitude
 
 
-def compose(sweeps: pd.DataFrame, allowed_drop: float) -> Policy:
-    """Every operation at the largest magnitude that stays within the allowed drop by itself."""
-    return {
-        str(name): (magnitude, OPERATIONS[str(name)].probability)
-        for name, sweep in sweeps.groupby("operation", sort=False)
-        if (magnitude := largest_magnitude(sweep, allowed_drop))
-    }
+def compose(sweeps: pd.DataFrame, allowed_drop: float, baseline: Policy) -> Policy:
+    """Each operation as strong as its allowance permits, and never gentler than the baseline's."""
+    policy: dict[str, tuple[float, float]] = {}
+    for name, sweep in sweeps.groupby("operation", sort=False):
+        magnitude = largest_magnitude(sweep, allowed_drop)
+        probability = OPERATIONS[name].probability
+        if not (magnitude or OPERATIONS[name].unit):  # on or off: it can only be made rarer
+            magnitude, probability = 1, round(probability * allowed_drop / sweep["drop"].item(), 3)
+        least, as_often = baseline.get(name, (0, 0))
+        if all(chosen := (max(least, magnitude), max(as_often, probability))):
+            policy[name] = chosen
+    return policy
+
+
+def climb(judge: Judge, sweeps: pd.DataFrame, baseline: Policy) -> list[dict[str, Any]]:
+    """Ever harder policies, from the baseline's up to the first that is strong.
+
+    Operations that pass alone can fail together, so each is judged whole.
+    """
+    rungs: list[Any] = [{"allowed_drop": None, "operations": baseline, **judge.check(baseline)}]
+    for allowed_drop in ALLOWANCES:
+        policy = compose(sweeps, allowed_drop, baseline)
+        if policy != rungs[-1]["operations"]:
+            rungs.append(
+                {"allowed_drop": allowed_drop, "operations": policy, **judge.check(policy)}
+            )
+            if rungs[-1]["drop"] > LIMITS["strong"]:
+                break
+    return rungs
 
 
 def admitted_share(drop: float) -> float:
@@ -131,26 +178,26 @@ def admitted_share(drop: float) -> float:
     return round(min(STYLE_SHARE, STYLE_DROP / max(drop, 1)), 3)
 
 
-def derive(judge: Judge) -> Derivation:
-    """Operations that pass alone can fail together, so each composed policy is judged too."""
+def derive(judge: Judge, skipped: Collection[str] = ()) -> Derivation:
+    """The weak, tuned and strong policies. `skipped` operations are swept, and never admitted."""
     operations = tqdm(CANDIDATES, desc="realism test", unit="operation", mininterval=2, leave=False)
-    sweeps = pd.concat([judge.sweep(name) for name in operations], ignore_index=True)
-    trials: list[Mapping[str, object]] = []
-    policies = {}
-    for strength, (limit, allowances) in STRENGTHS.items():
-        for allowed_drop in allowances:
-            policies[strength] = compose(sweeps, allowed_drop)
-            result = judge.check(policies[strength])
-            met = result["drop"] > limit if strength == "strong" else result["drop"] <= limit
-            trials.append({"policy": strength, "allowed_drop": allowed_drop, **result, "met": met})
-            if met:
-                break
+    sweeps = pd.concat([judge.sweep_as_drawn(name) for name in operations], ignore_index=True)
+    baseline = {k: v for k, v in FIXED_POLICIES["conservative"].items() if k not in skipped}
+    rungs = climb(judge, sweeps[~sweeps["operation"].isin(skipped)], baseline)
+    trials = [{"policy": "rung", **rung} for rung in rungs]
+    policies: dict[str, Policy] = {"conservative": baseline}
+    for strength, limit in LIMITS.items():
+        within = [rung for rung in rungs if rung["drop"] <= limit]
+        kept = rungs[-1] if strength == "strong" else (within or rungs[:1])[-1]
+        met = kept["drop"] > limit if strength == "strong" else bool(within)
+        policies[strength] = kept["operations"]
+        trials.append({"policy": strength, **kept, "met": met})
     # dascl++ cannot use a frozen backbone, so there its styles are not tried.
-    styles = {name: judge.check({name: (1, 1)}) for name in STYLES if not judge.images.cache}
+    tried = () if judge.images.cache else [name for name in STYLES if name not in skipped]
+    styles = {name: judge.check({name: (1, 1)}) for name in tried}
     shares = {name: (1, admitted_share(result["drop"])) for name, result in styles.items()}
     policies["styled"] = {**policies["tuned"], **shares}
     trials += [{"policy": name, **result} for name, result in styles.items()]
     trials.append({"policy": "styled", **judge.check(policies["styled"])})
-    return Derivation(
-        judge.metric, len(judge.images), judge.clean_score, sweeps, pd.DataFrame(trials), policies
-    )
+    table = pd.DataFrame(trials).drop(columns="operations")
+    return Derivation(judge.metric, len(judge.images), judge.clean_score, sweeps, table, policies)

@@ -70,7 +70,8 @@ def training_dtype(device: torch.device, precision: str = "auto") -> torch.dtype
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # see ATEN_CPU_CAPABILITY
+    return torch.bfloat16 if allowed and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
 def mixed_precision(device: torch.device, precision: str = "auto") -> torch.autocast:

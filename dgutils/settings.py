@@ -65,8 +65,8 @@ class Settings(BaseModel):
 
     # A name, or {operation: [magnitude, probability]}. "auto" is the method's own policy.
     policy: PolicyName | dict[OperationName, tuple[Amount, Share]] = "auto"
-    skip_operations: tuple[OperationName, ...] = ()  # left out of the fixed policies
-    reference_share: Annotated[Positive, Field(le=1)] = 1.0  # of a run's steps
+    skip_operations: tuple[OperationName, ...] = ()  # left out of every named policy
+    reference_share: Annotated[Positive, Field(le=1)] = 1.0  # of ERM's steps, in the realism test
     realism_images: Count = 500
 
     contrastive_weight: Amount | Literal["auto"] = "auto"
@@ -77,6 +77,7 @@ class Settings(BaseModel):
     adversary_weight: Amount = 1.0  # scales the gradient that its critic sends to the features
 
     pairwise_temperature: Positive = 0.1
+    projection_steps: Whole = 1000  # on the starting features, before the backbone trains
     classifier_steps: Count = 300
     vae_steps: Count = 1000
     latent_size: Count = 32
@@ -89,7 +90,7 @@ class Settings(BaseModel):
 
 
 _CONTRASTIVE = {"contrastive_weight", "temperature", "projector"}
-_PAIRWISE = {"pairwise_temperature", "classifier_steps"}
+_PAIRWISE = {"pairwise_temperature", "projection_steps", "classifier_steps"}
 _SEARCH = {"vae_steps", "latent_size", "reconstruction_weight", "search_steps", "prior_penalty"}
 # Each method, with the settings that only some methods read.
 READS: dict[str, set[str]] = {
@@ -110,8 +111,8 @@ def unread(method: str, settings: Settings) -> set[str]:
     """The settings that cannot change this run, and so stay out of its id."""
     special = set().union(*READS.values())
     ignored = {"device", *special} - READS.get(method, special)
-    derived = settings.policy in DERIVED_POLICIES
-    ignored |= {"skip_operations"} if derived else {"reference_share", "realism_images"}
+    if settings.policy not in DERIVED_POLICIES:
+        ignored |= {"reference_share", "realism_images"}
     if not settings.frozen:
         return ignored | {"views", "augmented_images"}
     ignored |= {"start_size", "frozen_stages", "frozen_statistics"}

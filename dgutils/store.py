@@ -20,6 +20,7 @@ from dgutils import __version__
 from dgutils.errors import UserError
 from dgutils.home import atomic_folder, home, locked
 from dgutils.methods import network_class
+from dgutils.methods.gnndm import PairwiseNetwork
 from dgutils.network import Network
 from dgutils.runtime import choose_device, seeded
 from dgutils.settings import Settings
@@ -27,7 +28,7 @@ from dgutils.training import History
 
 __all__ = ["Run"]
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ def restored(record: Mapping[str, Any], state: Mapping[str, Tensor], device: str
     chosen, kind = choose_device(device), network_class(record["method"])
     with seeded(0, chosen):
         network = kind(Settings(**record["settings"]), len(record["class_names"]))
+    if record["format"] == 1 and isinstance(network, PairwiseNetwork):  # it was not centred
+        state = {"centre": torch.zeros_like(network.centre), **state}
     network.load_state_dict(state)
     return network.place(chosen).eval()
 

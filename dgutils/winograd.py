@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 __all__: list[str] = []
 
@@ -94,8 +95,8 @@ class _Tiled(torch.autograd.Function):
         (gradient,), side = gradients, context.side
         maps, weight, filters, tiles = context.saved_tensors
         if torch.is_grad_enabled():  # a second derivative may follow, and the tiles have no graph
-            for_maps = nn.grad.conv2d_input(maps.shape, weight, gradient, padding=1)
-            return for_maps, nn.grad.conv2d_weight(maps, weight.shape, gradient, padding=1), None
+            for_maps = conv2d_input(maps.shape, weight, gradient, padding=1)
+            return for_maps, conv2d_weight(maps, weight.shape, gradient, padding=1), None
         of_input, of_filter, back = _bases(side)
         count, outputs, size, _ = gradient.shape
         products = _each(back.T, _tiles(gradient, side, 0)).transpose(0, 1)

@@ -103,8 +103,9 @@ titles = [title for name, angle in cases for title in (f"label {name}", f"turned
 plots.image_rows([[pair[0] for pair in pairs]], [], titles, [[verdict(pair) for pair in pairs]])
 
 # %% [markdown]
-# Under each image is the opinion of a **reference model**, which was trained on the sources with no
-# augmentation. The test rests on that opinion.
+# Under each image is the opinion of a **reference model**, on which the test rests. It is the
+# baseline itself: ordinary training (ERM) on the sources, run to its end, with the mild crops and
+# colour changes that everyone uses. A half-trained reference would object to nearly everything.
 #
 # ## From a definition to a measurement
 #
@@ -194,80 +195,105 @@ say(
 # %% [markdown]
 # ## Every operation in turn
 #
-# The same sweep, for each of DASCL's operations. The dashed line is a drop of 5 points.
+# That sweep was harsher than training is. A **policy** gives each operation a largest magnitude and
+# a probability. Each training image tosses its own coins, and draws its own magnitudes between zero
+# and the largest. So we sweep DASCL's operations *as they are drawn*.
+
+# %%
+notebook.show_source(realism.Judge.sweep_as_drawn)
 
 # %%
 found = study.derivation(target)
+baseline, tuned = found.policies["conservative"], found.policies["tuned"]
 sweeps = dict(list(found.sweeps.groupby("operation", sort=False)))
 graded = [name for name in sweeps if augment.OPERATIONS[name].unit]
 switches = [name for name in sweeps if name not in graded]
+colour = plots.method_colour("dascl")
 
-_, axes = plt.subplots(2, 3, figsize=(7.5, 4.6), sharey=True)
+figure, axes = plt.subplots(2, 3, figsize=(7.5, 4.9), sharey=True)
 for ax, name in zip(axes.flat, graded, strict=False):
-    ax.plot(np.r_[0, sweeps[name]["magnitude"]], np.r_[0, sweeps[name]["drop"]], "o-", markersize=4)
+    x, y, noise = (np.r_[0, sweeps[name][key]] for key in ("magnitude", "drop", "standard_error"))
+    ax.plot(x, y, "o-", markersize=4)
+    ax.fill_between(x, y - noise, y + noise, alpha=0.2, lw=0)
+    ax.axvline(tuned.get(name, [np.nan])[0], color=colour, label="the tuned policy's magnitude")
+    ax.axvline(baseline.get(name, [np.nan])[0], color="black", ls=":", label="the baseline's")
     ax.set(title=name, xlabel=augment.OPERATIONS[name].unit)
 axes.flat[-1].bar(switches, [sweeps[name]["drop"].iloc[0] for name in switches], width=0.5)
 axes.flat[-1].set(title="on or off")
-for ax in axes.flat:
-    ax.axhline(5, color=plots.GREY, ls="--", lw=1)
 for ax in axes[:, 0]:
     ax.set_ylabel(f"Drop in {found.metric.replace('_', ' ')}")
+figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=2)
 plt.show()
 
 harmless = [name for name, sweep in sweeps.items() if sweep["drop"].max() <= 5]
 refused = [name for name in switches if name not in harmless]
 say(
-    f"Passed at every magnitude tried: {listing(harmless)}. Refused outright: {listing(refused)}.",
-    "Nobody told the test what the images show.",
+    f"Within 5 points at every magnitude tried: {listing(harmless)}. Too costly even as an",
+    f"occasional switch: {listing(refused)}. Nobody told the test what the images show.",
+    "The bands are one standard error of the accuracy.",
 )
 
 # %% [markdown]
 # ## From sweeps to a policy
 #
-# A **policy** gives each operation a largest magnitude and a probability. Each training image
-# tosses its own coins, and draws its own magnitudes between zero and the largest.
+# The paper does not print its magnitudes, so we derive them. It calls its policy more aggressive
+# than the usual one, so we start from the baseline's, and only ever add to it.
 #
-# The paper does not print its magnitudes, so we derive them. Set every operation to the largest
-# magnitude that stays within an allowance by itself. Operations that pass alone can fail together,
-# so judge the *whole* policy too, and if it misses its goal, change the allowance and try again.
+# Give every operation an **allowance** of so many points, and read from its curve how far it may
+# then go. An operation that is only on or off is made rarer instead.
 
 # %%
-strengths = ["weak", "tuned", "strong"]
-trials = found.trials[found.trials["policy"].isin(strengths)]
-headings = {
-    "policy": "Policy",
-    "allowed_drop": "Allowance",
-    "clean_error": "Clean error",
-    "augmented_error": "Augmented error",
-    "drop": "Drop",
-    "met": "Goal met",
-}
-table(
-    trials.assign(met=trials["met"].map({True: "yes", False: "no"}))[list(headings)].rename(
-        columns=headings
-    )
-)
+notebook.show_source(realism.compose)
 
 # %% [markdown]
-# The last trial of each policy is the one that is kept.
+# Operations that pass alone can fail together. So we raise the allowance rung by rung, and judge
+# each *whole* policy. The weak one is the highest rung within 1 point, the tuned one the highest
+# within 5, and the strong one the first beyond 10.
 
 # %%
-table(notebook.policy_table({name: found.policies[name] for name in strengths}))
+strengths = list(realism.LIMITS)
+rungs = found.trials[found.trials["policy"] == "rung"].reset_index()
+kept = found.trials.set_index("policy").loc[strengths]
+names = ["baseline", *(f"{allowance:g}" for allowance in rungs["allowed_drop"][1:])]
+
+_, ax = plt.subplots()
+ax.errorbar(names, rungs["drop"], rungs["standard_error"], fmt="o-", markersize=4)
+for (strength, limit), shade in zip(
+    realism.LIMITS.items(), (plots.PALETTE[2], colour, plots.PALETTE[6]), strict=True
+):
+    place = rungs["allowed_drop"].fillna(-1).searchsorted(kept["allowed_drop"].fillna(-1)[strength])
+    ax.axhline(limit, color=shade, ls="--", lw=1)
+    ax.plot(place, kept["drop"][strength], "o", color=shade, mfc="none", ms=13, label=strength)
+ax.set(xlabel="Allowance for each operation (points)", ylabel="Drop under the whole policy")
+ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=1.2)
+plt.show()
+if missed := [strength for strength in strengths if not kept["met"][strength]]:
+    say(f"No rung meets the goal of: {listing(missed)}. The nearest end of the ladder stands in.")
+
+# %% [markdown]
+# Here are the three beside the baseline's policy, and what each does to the same images.
+
+# %%
+policies = {"baseline": baseline} | {name: found.policies[name] for name in strengths}
+table(notebook.policy_table(policies))
+if skipped := study.settings.skip_operations:
+    say(f"The setting skip_operations keeps {listing(skipped)} out of all four.")
 batch = validation.sample(8).batch()
-drawn = [augment.apply(batch, found.policies[name], generator) for name in strengths]
-plots.image_rows([list(images) for images in (batch, *drawn)], ["clean", *strengths])
+drawn = [augment.apply(batch, policy, generator) for policy in policies.values()]
+plots.image_rows([list(images) for images in (batch, *drawn)], ["clean", *policies])
 
 # %% [markdown]
 # ## Findings
 
 # %%
-final = trials.groupby("policy")["drop"].last()
+added = [name for name in tuned if name not in baseline]
+raised = [name for name in baseline if tuned[name] != baseline[name]]
 say(
-    "From the sources alone, the test builds a tuned policy of",
-    f"{listing(found.policies['tuned'])}. Together they cost the reference model",
-    f"{final['tuned']:.1f} points, against {final['weak']:.1f} for the weak policy and",
-    f"{final['strong']:.1f} for the strong one. One image is worth {100 / found.n_images:.1f}",
-    "points of accuracy here, so small drops are noise.",
+    "From the sources alone, the test builds a tuned policy. To the baseline's it adds",
+    f"{listing(added, 'nothing')}, and it strengthens {listing(raised, 'nothing')}.",
+    f"It costs the reference model {kept['drop']['tuned']:.1f} points, where the baseline's own",
+    f"costs {rungs['drop'][0]:.1f}. On {found.n_images} images, the standard error of that loss of",
+    f"accuracy is {kept['standard_error']['tuned']:.1f} points.",
 )
 
 # %% [markdown]
@@ -277,7 +303,8 @@ say(
 #   elephant, but a reference model that leans on colour will object. So the test can refuse exactly
 #   the augmentations that the model has most to learn from.
 # - It can also pass a lie. A mirrored chest radiograph shows a heart on the wrong side, which a
-#   reference model may never notice.
+#   reference model may never notice. And the baseline's operations are kept whatever they cost. So
+#   it is for you to name, in `skip_operations`, those that do not suit your images.
 # - Realistic is not the same as useful. Nothing here says that an augmentation moves the sources
 #   *towards* the target.
 #

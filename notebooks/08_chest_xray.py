@@ -147,8 +147,8 @@ if "dascl" in used:
     say(
         f"With {target} left out, the tuned policy has {listing(used['dascl'].policy)}, and λ is",
         f"{used['dascl'].contrastive_weight:.4f}.",
-        "The test admitted flips. It sees only whether the reference model minds, and not whether "
-        "such an image could exist." * ("flip" in used["dascl"].policy),
+        "It has flips, although a mirrored chest does not exist: name them in skip_operations."
+        * ("flip" in used["dascl"].policy),
     )
 rules = {study.run(study.methods[0], name).history.selection for name in study.targets}
 say(f"The rule that chose the checkpoints: {listing(sorted(rules))}.")

@@ -84,8 +84,8 @@ for concern in found.concerns() or ["The audit found nothing of concern."]:
 # %% [markdown]
 # ## Which augmentations suit these images?
 #
-# The [realism test](02_realism.ipynb) keeps the changes that a model trained on clean images can
-# see through. It runs afresh for each held-out domain, on the other domains alone.
+# The [realism test](02_realism.ipynb) adds to the usual mild augmentation whatever the baseline
+# model can see through. It runs afresh for each held-out domain, on the other domains alone.
 
 # %%
 if study.obstacle("erm+aug"):

@@ -43,3 +43,10 @@ def small(data, **settings):
 def same_weights(first, second):
     first, second = first.state_dict(), second.state_dict()
     return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def assert_goes_beyond(policy, baseline):
+    """Each of the baseline's operations at least as strong and as often, and something more."""
+    for name, (magnitude, probability) in baseline.items():
+        assert policy[name][0] >= magnitude and policy[name][1] >= probability
+    assert policy.keys() > baseline.keys()

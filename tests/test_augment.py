@@ -1,14 +1,19 @@
 """Batched operations against torchvision's, one image at a time; policies; the realism test."""
 
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from samples import small
+from samples import assert_goes_beyond, small
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as reference
 
-from dgutils import UserError, augment, realism, transforms
+from dgutils import Study, UserError, augment, derivations, realism, transforms
+from dgutils.home import home
+from dgutils.methods import METHODS
 from dgutils.scores import score, suitable_metric
 
 IMAGES = torch.rand(3, 3, 24, 30, generator=torch.Generator().manual_seed(0))
@@ -100,6 +105,75 @@ def test_the_derived_policies_meet_their_goals_and_dascl_trains_with_one(picture
     assert judge.sweep("rotate", [90])["drop"].item() > 30  # it swaps two of the classes
     assert study.run("dascl", "c").settings.policy == found.policies["tuned"]
     assert study.run("dascl", "c", policy="none").settings.policy == {}
+
+
+@pytest.mark.parametrize("target", ["blended", "mnist", "optical", "printed"])
+def test_the_tuned_policy_goes_beyond_the_baselines_on_digits(target):
+    study = Study("digits")
+    found, erm = study.derivation(target), study.run("erm", target, 0)
+    assert found.reference == erm.id and found.n_images > 600
+    assert_goes_beyond(found.policies["tuned"], erm.settings.policy)
+    assert not {"flip", "hue"} & found.policies["strong"].keys()
+
+
+def test_no_allowance_makes_a_policy_gentler_than_the_baselines():
+    drops = {"hue": 8, "flip": 8, "blur": 4, "erase": 1, "greyscale": 8}
+    sweeps = pd.DataFrame(
+        {"operation": drops.keys(), "magnitude": [0.4, 1, 2, 0.1, 1], "drop": drops.values()}
+    )
+    baseline = {"hue": (0.4, 1), "flip": (1, 0.7)}
+    added = {"blur": (1, 0.5), "erase": (0.1, 0.5), "greyscale": (1, 0.05)}
+    assert realism.compose(sweeps, 0, baseline) == baseline
+    assert realism.compose(sweeps, 2, baseline) == baseline | added
+
+
+def test_an_operation_is_judged_as_often_and_as_strong_as_training_draws_it(pictures):
+    judge = small(pictures, steps=40).judge("c")
+    drawn = judge.sweep_as_drawn("rotate").set_index("magnitude").loc[90]
+    assert drawn["drop"] == pytest.approx(judge.check({"rotate": (90, 1)})["drop"] / 2)
+    assert drawn["augmented_error"] - drawn["clean_error"] == pytest.approx(drawn["drop"])
+    assert 0 < drawn["drop"] < judge.sweep("rotate", [90])["drop"].item() / 2
+
+
+def test_a_runs_id_covers_its_reference(pictures, monkeypatch):
+    study = small(pictures)
+    derived, fixed = (study.run("dascl", "c", policy=name).id for name in ("tuned", "none"))
+    assert study.run("dascl", "c", reference_share=0.5).id != derived
+    monkeypatch.setitem(METHODS, "erm", replace(METHODS["erm"], revision=99))
+    assert not study.is_derived("c")
+    assert study.run("dascl", "c", policy="tuned").id != derived
+    assert study.run("dascl", "c", policy="none").id == fixed
+
+
+def test_a_published_derivation_is_used_without_its_reference(
+    pictures, new_home, tmp_path, monkeypatch
+):
+    study = small(pictures)
+    found = study.derivation("c")
+    shutil.copytree(home() / "derivations", tmp_path / "derivations")
+    monkeypatch.setattr(derivations, "PUBLISHED", tmp_path)
+    new_home()
+    assert study.run("dascl", "c").settings.policy == found.policies["tuned"]
+    assert not study.is_stored("erm", "c", 0)
+
+
+def test_an_interrupted_realism_test_repeats_no_measurement(pictures, new_home, monkeypatch):
+    whole = small(pictures).derivation("c")
+    new_home()
+    measure, measured = realism.Judge.measure, []
+
+    def watch(judge, alter):
+        measured.append(str(alter.keywords))
+        if len(measured) == 9:
+            raise KeyboardInterrupt
+        return measure(judge, alter)
+
+    monkeypatch.setattr(realism.Judge, "measure", watch)
+    with pytest.raises(KeyboardInterrupt):
+        small(pictures).derivation("c")
+    assert small(pictures).derivation("c").as_json() == whole.as_json()
+    assert len(measured) == len(set(measured)) + 1
+    assert not list(home().glob("unfinished/*"))
 
 
 def test_a_rare_class_is_not_judged_by_accuracy():

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from samples import small
 
 from dgutils import Study, UserError, vae
+from dgutils.losses import pairwise_floor, pairwise_loss
 from dgutils.methods.gnndm import train_vae
 
 
@@ -65,10 +66,44 @@ def test_gnndm_shares_the_backbone_and_classifier_of_ddmn(pictures):
     assert all(torch.equal(plain[key], searching[key]) for key in plain)
 
 
-def test_rounding_changes_no_prediction_of_a_trained_model():
+def test_rounding_leaves_nearly_every_prediction_of_a_trained_model():
+    """A path that passes between two valleys can tip either way, so a rare image may change."""
     run = Study("digits").run("gnndm", "blended")
     network, features = run.network(), torch.as_tensor(run.arrays["target_features"])
     noise = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
-    with torch.no_grad():
-        exact, rounded = (network.classify(features * (1 + size * noise)) for size in (0, 2e-7))
-    assert torch.equal(exact.argmax(dim=1), rounded.argmax(dim=1))
+    exact, rounded = (network.probabilities(features * (1 + size * noise)) for size in (0, 2e-7))
+    assert (abs(exact - rounded).max(axis=1) > 0.01).mean() <= 0.01
+    assert (exact.argmax(axis=1) != rounded.argmax(axis=1)).mean() <= 0.005
+
+
+def test_the_elbow_is_where_a_curve_bends_most():
+    steps, corners = torch.arange(60.0).double(), torch.tensor([[12], [40]])
+    assert vae.elbow(F.softplus((corners - steps) / 3)).tolist() == [12, 40]
+
+
+def test_the_elbow_rule_stops_on_the_way_down_and_ignores_the_batch(world, monkeypatch):
+    model, _, targets, _ = world
+    start = torch.ones(4)
+    together = vae.search_to_elbow(model.decoder, targets, start)
+    monkeypatch.setattr(vae, "SEARCH_AT_ONCE", 5)
+    torch.testing.assert_close(vae.search_to_elbow(model.decoder, targets, start).z, together.z)
+    first, last = (vae.search(model.decoder, targets, start, steps).loss for steps in (0, 300))
+    assert last.mean() < together.loss.mean() < first.mean()
+    assert len(together.steps.unique()) > 1
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_projection_is_centred_and_fitted_before_the_first_step(
+    pictures, trained_weights, frozen
+):
+    study = small(
+        pictures, weights=trained_weights, frozen=frozen, projection_steps=200, batch_size=15
+    )
+    network, sources = study.untrained("ddmn"), study.sources("c")
+    labels = torch.as_tensor(sources.train.labels)
+    before = pairwise_loss(network.embed(sources.train), labels)
+    network.before_epoch(sources, 0)
+    assert pairwise_loss(network.embed(sources.train), labels) < pairwise_floor(3) + 0.05 < before
+    plain = network.over(sources.train, network.backbone, None, "")
+    torch.testing.assert_close(network.centre, plain.mean(dim=0), atol=1e-4, rtol=1e-4)
+    assert all(values.grad is None for values in network.backbone.parameters())

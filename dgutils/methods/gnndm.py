@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dgutils.errors import UserError
-from dgutils.feeding import Batch
+from dgutils.feeding import Batch, Feed
 from dgutils.losses import pairwise_loss
 from dgutils.methods.method import Method, SourceFeatures
 from dgutils.network import Network
 from dgutils.optimizers import rate_factor
+from dgutils.runtime import mixed_precision
 from dgutils.settings import Settings
 from dgutils.sources import Sources
 from dgutils.vae import VAE, Search, kl_divergence, search
@@ -21,6 +22,7 @@ from dgutils.vae import VAE, Search, kl_divergence, search
 __all__ = ["class_means", "train_vae"]
 
 IMAGES_FOR_A_CLASS_MEAN = 20  # while the features are still changing
+IMAGES_FOR_THE_PROJECTION = 4000
 SEARCH_RATES = (2.0, 4.0, 8.0)
 COLLAPSED_KL = 0.1  # nats: below this, z says next to nothing about the feature
 
@@ -34,10 +36,13 @@ def class_means(features: Tensor, labels: np.ndarray, n_classes: int) -> Tensor:
 class PairwiseNetwork(Network):
     """DDMN. After a ReLU no cosine is negative, so a projection with signed outputs follows."""
 
+    centre: Tensor
+
     def __init__(self, settings: Settings, n_classes: int) -> None:
         super().__init__(settings, n_classes)
         hidden = min(512, self.backbone.width)
         self.width = hidden // 2
+        self.register_buffer("centre", torch.zeros(self.backbone.width))
         self.projection = nn.Sequential(
             nn.Linear(self.backbone.width, hidden), nn.LeakyReLU(0.2), nn.Linear(hidden, self.width)
         )
@@ -50,7 +55,37 @@ class PairwiseNetwork(Network):
         )
 
     def features(self, images: Tensor) -> Tensor:
-        return F.normalize(self.projection(self.backbone(images)).float(), dim=1)
+        return F.normalize(self.projection(self.backbone(images) - self.centre).float(), dim=1)
+
+    def before_epoch(self, sources: Sources, progress: float) -> None:
+        """Fit the projection first. From a random start, it takes more steps than a short run has.
+
+        Uncentred, all features point much the same way, and the loss is slow to part them.
+        """
+        if progress > 0 or not self.settings.projection_steps:
+            return
+        features, labels = self._as_first_seen(sources)
+        features -= self.centre.copy_(features.mean(dim=0))
+
+        def loss(rows: Tensor) -> Tensor:
+            projected = self.projection(features[rows])
+            return pairwise_loss(projected, labels[rows], self.settings.pairwise_temperature)
+
+        _minimise(self.projection, loss, len(labels), self.settings.projection_steps)
+
+    @torch.no_grad()
+    def _as_first_seen(self, sources: Sources) -> tuple[Tensor, Tensor]:
+        """Features and labels of augmented batches. Clean ones would leave it overconfident."""
+        used = sources.resolve(self.settings)
+        policy: Any = used.policy if isinstance(used.policy, dict) else {}
+        count = max(1, min(IMAGES_FOR_THE_PROJECTION, len(sources.train)) // used.batch_size)
+        feed, seed = Feed(self.eval(), sources.train, policy, used), int(torch.randint(2**31, ()))
+        parts = []
+        for batch in feed.epoch(range(count), total=3 * count, seed=seed):  # the first third's size
+            with mixed_precision(self.device, used.precision):
+                parts.append((self.backbone(batch.images).float(), batch.labels))
+        features, labels = map(torch.cat, zip(*parts, strict=True))
+        return features, labels
 
     def validate(self, sources: Sources) -> np.ndarray:
         """The classifier is trained later, so the nearest class mean stands in for it."""
@@ -146,6 +181,7 @@ DDMN = Method(
     policy="tuned",
     network=PairwiseNetwork,
     finish=_train_classifier,
+    revision=2,
 )
 GNNDM = Method(
     name="gnndm",
