@@ -151,8 +151,9 @@ def compose(sweeps: pd.DataFrame, allowed_drop: float, baseline: Policy) -> Poli
         if not (magnitude or OPERATIONS[name].unit):  # on or off: it can only be made rarer
             magnitude, probability = 1, round(probability * allowed_drop / sweep["drop"].item(), 3)
         least, as_often = baseline.get(name, (0, 0))
-        if all(chosen := (max(least, magnitude), max(as_often, probability))):
-            policy[name] = chosen
+        magnitude, probability = max(least, magnitude), max(as_often, probability)
+        if magnitude and probability:
+            policy[name] = magnitude, probability
     return policy
 
 

@@ -193,56 +193,30 @@ say(
 # ## A slow start, and its cure
 #
 # Those non-negative features cause a second problem. They all point much the same way, so a random
-# projection begins with every cosine near 1. The loss soon parts the classes to right angles, and
-# then crawls. A run of 200 epochs can afford that, but a short one ends on the plateau.
-#
-# Stored features cost next to nothing to train on, so we can watch it happen. We take a trained
-# backbone's features of some source images, and fit a new projection to them: once as they are, and
-# once **centred**, with their mean removed.
+# projection begins with every pair looking alike, and the backbone's first steps are spent on
+# undoing that. A run of 200 epochs can afford it, but a short one ends underfitted. **Centring**,
+# which removes the mean feature, parts the pairs before any training.
 
 # %% tags=["show"]
-some, trained = sources.train.sample(1000), study.run("erm", target).network()
-stored, stored_labels = trained.embed(some).cpu(), torch.as_tensor(some.labels)
-
-
-def fitting_curve(features, steps=300):
-    projection = study.untrained("ddmn").projection.cpu()
-    optimizer, curve = torch.optim.Adam(projection.parameters(), lr=1e-3), []
-    for _ in range(steps):
-        rows = torch.randint(len(features), (64,), generator=generator)
-        loss = algorithm_1(projection(features[rows]), stored_labels[rows], temperature)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        curve.append(loss.item())
-    return pd.Series(curve, index=range(1, steps + 1))
-
-
-curves = {"as they are": fitting_curve(stored), "centred": fitting_curve(stored - stored.mean(0))}
-
-# %%
-_, ax = plt.subplots()
-for (name, curve), colour in zip(curves.items(), plots.PALETTE[1:], strict=False):
-    ax.plot(curve, color=colour, lw=1, label=name)
-ax.axhline(at_right_angles, color=plots.GREY, ls=":", label="classes at right angles")
-ax.axhline(floor, color="black", ls="--", lw=1, label="the floor")
-ax.set(xlabel="Step", ylabel="Loss on stored features", xscale="log", ylim=(0, None))
-ax.legend()
-plt.show()
-say(
-    "The first batch's loss is",
-    notebook.listing(f"{curve[1]:.2f} ({name})" for name, curve in curves.items()) + ",",
-    "and the mean of the last fifty is",
-    notebook.listing(f"{curve.tail(50).mean():.2f}" for curve in curves.values()) + ".",
-)
+some, untrained = sources.train.sample(200), study.untrained("ddmn")
+plain = untrained.over(some, untrained.backbone, None, "features").cpu()
+cosines = [
+    cosines_and_signs(each, torch.as_tensor(some.labels))[0].mean()
+    for each in (plain, plain - plain.mean(dim=0))
+]
 
 # %% [markdown]
-# So with a pretrained backbone, the library centres its starting features and fits the projection
-# to them before the first real step. A backbone with random weights has nothing worth fitting to.
+# So with a pretrained backbone, the library stores the features of a few thousand augmented images,
+# centres them, and fits the projection to them before the first real step. That takes seconds. A
+# backbone with random weights has no features worth fitting to, and skips the stage.
 
 # %%
 steps = study.settings.projection_steps
-say(f"Here that stage takes {steps:,} steps." if steps else "Here that stage is skipped.")
+say(
+    f"Two of this backbone's starting features have a mean cosine of {cosines[0]:.2f}, and of",
+    f"{cosines[1]:z.2f} once centred.",
+    f"The projection is fitted for {steps:,} steps." if steps else "Here the stage is skipped.",
+)
 
 # %% [markdown]
 # ## One step by hand, then the long run

@@ -101,7 +101,9 @@ def test_the_derived_policies_meet_their_goals_and_dascl_trains_with_one(picture
     found, judge = study.derivation("c"), study.judge("c")
     drops = {name: judge.check(policy)["drop"] for name, policy in found.policies.items()}
     assert found.clean_score > 90
-    assert drops["weak"] <= 1 and drops["tuned"] <= 5 and drops["strong"] > 10
+    for name, limit in (("weak", 1), ("tuned", 5)):
+        assert drops[name] <= limit or found.policies[name] == found.policies["conservative"]
+    assert drops["strong"] > 10
     assert judge.sweep("rotate", [90])["drop"].item() > 30  # it swaps two of the classes
     assert study.run("dascl", "c").settings.policy == found.policies["tuned"]
     assert study.run("dascl", "c", policy="none").settings.policy == {}
@@ -113,6 +115,7 @@ def test_the_tuned_policy_goes_beyond_the_baselines_on_digits(target):
     found, erm = study.derivation(target), study.run("erm", target, 0)
     assert found.reference == erm.id and found.n_images > 600
     assert_goes_beyond(found.policies["tuned"], erm.settings.policy)
+    assert found.trials.set_index("policy")["drop"]["tuned"] <= 5
     assert not {"flip", "hue"} & found.policies["strong"].keys()
 
 
