@@ -368,7 +368,7 @@ say(
 # - The paper does not describe its VAE. Ours is small, and a different decoder would search
 #   differently.
 # - Our way to the elbow has 200 steps, where the authors' has 20,000 shorter ones. At their pace
-#   the bend is smaller than float32's rounding, so in practice their rule may stop much later.
+#   the bend is smaller than float32's rounding, which may then decide where their rule stops.
 # - The penalty's weight was set once, by hand, and is not tuned.
 # - The intervals cover the test images, and not the seeds.
 #
