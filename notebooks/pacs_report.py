@@ -23,9 +23,9 @@
 # trains on three of those styles and is scored once on the whole of the fourth. Validation images
 # from the three choose its checkpoint and its augmentation.
 #
-# **These runs are far shorter than the papers'.** Every ResNet-18 gets the `laptop` profile: 450
-# steps of 32 images, or about two epochs, at up to 176 px and with the early layers frozen. The
-# papers train for 30 epochs or more at 224 px. So a claim that fails here may still hold there.
+# **The `laptop` runs are far shorter than the papers'.** A ResNet-18 gets 450 steps of 32 images,
+# or about two epochs, at up to 176 px and with the early layers frozen. The papers train for 30
+# epochs or more at 224 px. So a claim that fails here may still hold there.
 #
 # *Running time: seconds. This page reads [stored rows](../reports/results/pacs.csv), and opens no
 # images.*
@@ -34,6 +34,8 @@
 # There are none: to judge runs of your own, use 07_ablations.
 
 # %%
+import json
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -41,10 +43,11 @@ import pandas as pd
 from dgutils import claims, notebook, plots
 from dgutils.notebook import in_words, listing, say, table
 from dgutils.results import PUBLISHED, read_results
-from dgutils.stats import Interval
+from dgutils.stats import Interval, t_interval
 
 notebook.setup()
-groups = claims.groups(read_results(PUBLISHED / "pacs.csv"))
+runs, old_runs = (read_results(PUBLISHED / f"{name}.csv") for name in ("pacs", "pacs-old-recipes"))
+groups = claims.groups(runs)
 resnet, frozen = (groups["pacs", name, "laptop"] for name in ("resnet18", "dinov2-small"))
 plain = resnet[resnet["variant"] == ""]
 targets = sorted(resnet["target"].unique())
@@ -55,52 +58,27 @@ found = claims.verdicts(resnet)
 
 
 # %%
-def reading(group, winner, loser):
-    """One method against another, in words, by the wider of the two intervals."""
-    verdict = pd.Series(claims.judge(group, winner, loser))
-    if verdict["Verdict"] == "not tested here":
-        return "has not run."
-    basis = ", on one seed" if verdict["Seeds"] == "1" else ""
-    return f"{in_words(claims.widest(verdict))}{basis}."
+def show_verdicts(verdicts):
+    table(verdicts.dropna().drop(columns=["Over images", "Over seeds"]).map(str))
 
 
-by_target = notebook.by_target(plain).drop(columns="Average")
-ahead = by_target.loc["dascl"] > by_target.loc["erm"]
+for key, group in groups.items():
+    if key[1] == "resnet18":
+        say(f"{claims.title(*key)}. The primary claims, with our lead in points:")
+        for claim, row in zip(
+            claims.CLAIMS, claims.verdicts(group).to_dict("records"), strict=True
+        ):
+            if claim.primary and isinstance(row["Lead"], Interval):
+                theirs = row["Paper's"]
+                say(
+                    f"“{claim.text.partition(' (')[0]}” is {row['Verdict']}: {row['Lead']},",
+                    "on one seed." if row["Seeds"] == "1" else f"on {row['Seeds']} seeds.",
+                    "" if theirs == "–" else f"The paper's lead is {theirs}.",
+                    f"These runs could count on detecting {row['Detectable']}.",
+                )
 say(
-    "With ResNet-18, against ordinary training (ERM), DASCL",
-    reading(resnet, "dascl", "erm"),
-    f"It is ahead on {listing(ahead.index[ahead])}, and behind on {listing(ahead.index[~ahead])}.",
-)
-say(
-    "Against ERM, GNNDM",
-    reading(resnet, "gnndm", "erm"),
-    "Against its own classifier, its search",
-    reading(resnet, "gnndm", "ddmn"),
-)
-unseen = resnet[resnet["target"].isin(["cartoon", "photo"])]
-say(
-    "Against ERM, this project's own recipe, dascl++,",
-    reading(resnet, "dascl++", "erm"),
-    "But it was developed with sketch and art painting in view. Against DASCL on the other two",
-    "targets, it",
-    reading(unseen, "dascl++", "dascl"),
-)
-
-
-def quoted(verdicts):
-    """The claims by name, without their table numbers."""
-    names = verdicts["Claim"].str.replace(r" \(.*", "", regex=True)
-    basis = np.where(verdicts["Seeds"] == "1", " (on one seed)", "")
-    return listing("“" + names + "”" + basis) if len(verdicts) else "none"
-
-
-tested = found.dropna()
-held = tested[tested["Verdict"] == "supported"]
-opposed = tested[[claims.widest(row).high < 0 for _, row in tested.iterrows()]]
-say(
-    f"These runs test {len(tested)} of the papers' claims about accuracy.",
-    f"Supported: {quoted(held)}. Clearly reversed: {quoted(opposed)}.",
-    f"The other {len(tested) - len(held) - len(opposed)} are too close to call.",
+    f"Another {len(old_runs)} rows come from old recipes, which were unfair to both papers. They",
+    "are being replaced. They stand apart near the end of this page, and enter no verdict above.",
 )
 
 # %% [markdown]
@@ -146,42 +124,82 @@ if len(variances):
 theirs = claims.printed("pacs").query("Backbone == 'resnet18'").drop(columns="Backbone")
 table(theirs.rename(columns={"Method": "As published"}), 2)
 
+# %%
+for key, group in groups.items():
+    if key[2] == "paper":
+        say(f"Ours, at the papers' own budget: {claims.title(*key)}.")
+        table(claims.scores(group))
+        show_verdicts(claims.verdicts(group))
+
 # %% [markdown]
-# ### Strength of augmentation, and the projector
+# ## Was the trial fair?
 #
-# DASCL's realism test gives three policies: weak, strong and the tuned one that it recommends. The
-# paper also finds that a projection before the contrastive loss does harm. We vary both on one
-# target, with seed 0.
+# A method can lose because we built it badly. Two checks need no target. First, DASCL's tuned
+# policy should go beyond the baseline's. This is what [the realism
+# test](../notebooks/02_realism.ipynb) derives from each set of sources.
 
 # %%
-varied = resnet[resnet["variant"] != ""]
-beside = resnet["method"].isin(["erm", *varied["method"]]) & resnet["target"].isin(varied["target"])
-ablations = resnet[beside & (resnet["seed"] == 0)]
-columns = {
-    "arm": "Method",
-    "target": "Target",
-    "val_score": "Source validation",
-    "accuracy": "Target accuracy",
-}
-if len(varied):
-    table(ablations.sort_values("method", kind="stable")[list(columns)].rename(columns=columns))
-else:
-    say("These runs have not been made.")
+derived = json.loads((PUBLISHED / "pacs-policies.json").read_bytes())["laptop"]
+policies = {"Baseline": next(iter(derived.values()))["conservative"]}
+policies |= {f"Without {target}": derived[target]["tuned"] for target in sorted(derived)}
+table(notebook.policy_table(policies).drop(columns="Unit"))
+
+# %% [markdown]
+# Second, every method should fit the *sources* about equally well. These are seed 0's scores on
+# source validation, by the domain that is left out.
+
+# %%
+fitted = notebook.by_target(plain[plain["seed"] == 0], "val_score")
+table(fitted.rename_axis("Method").reset_index())
 
 # %% [markdown]
 # ## The verdict on each claim
 #
-# Each claim says that one method beats another, and we give its lead in points. A claim is
-# **supported** if the lead's 95% interval over test images lies above zero, and so does its
-# interval over seeds. A claim with one seed borrows that interval's width from the methods with
-# three. [The page on error bars](../notebooks/07_ablations.ipynb) explains how. Table and figure
-# numbers are DASCL's, unless the claim is GNNDM's. The paper makes its Table V claims about
-# radiographs.
+# Each claim says that one method beats another. Our **lead** is in points, and its interval covers
+# both the seeds and the test images. A claim is **supported** if that lies above zero, and
+# **reversed** if below. Otherwise it is **smaller than published** if the interval falls short of
+# the paper's lead, and else **inconclusive**. A true lead of the **detectable** size would be
+# supported four times in five. [The page on error bars](../notebooks/07_ablations.ipynb) explains
+# all of this. Table and figure numbers are DASCL's, unless the claim is GNNDM's.
 
-# %% alt="The lead behind each claim, with its 95% interval"
-table(found.astype(object).fillna("–").map(str))
+# %% alt="The lead behind each claim, with its interval and the paper's lead"
+show_verdicts(found)
 claims.draw(found)
 plt.show()
+untested = found["Claim"].drop(found.dropna().index)
+if len(untested):
+    say(f"The runs for the other {len(untested)} claims have not been made with these recipes.")
+
+# %% [markdown]
+# ## On a frozen DINOv2
+#
+# Here each method trains only a small adapter, on DINOv2-small's features of one clean view. With
+# nothing to augment, `dascl` is `erm+cl` under another name. `erm+aug`, `mmld` and `dascl++` do not
+# apply.
+#
+# **These rows do not compare with ResNet-18's.** DINOv2's web-scale pretraining has probably seen
+# all four styles, and all four targets' scores were in view while the adapter was designed.
+
+# %%
+table(claims.scores(frozen))
+show_verdicts(claims.verdicts(frozen))
+
+# %% [markdown]
+# ## Rows from the old recipes
+#
+# **These rows are being replaced**, and so are the features in the next two sections, which come
+# from them. Their tuned policy was gentler than the baseline's, because a half-trained reference
+# model derived it. Their DDMN began from a random projection, and was still underfitted at the end.
+# `erm`, `erm+cl` and `mmld` use neither, so their rows above serve here too.
+
+# %%
+unchanged = runs[~runs["method"].isin(old_runs["method"]) & (runs["profile"] == "laptop")]
+for key, group in claims.groups(pd.concat([unchanged, old_runs])).items():
+    say(f"Old recipes, being replaced: {claims.title(*key)}.")
+    table(claims.scores(group[group["run_id"].isin(old_runs["run_id"])]))
+    if key[1] == "resnet18":
+        show_verdicts(claims.verdicts(group))
+        average = notebook.by_target(group.query("variant == ''"))["Average"]
 
 # %% [markdown]
 # ## Did the domains move closer?
@@ -189,7 +207,7 @@ plt.show()
 # Both papers explain their gains by features in which the domains look alike. The **A-distance**
 # measures that: it is 0 when a linear classifier cannot tell two domains apart, and 2 when it never
 # errs. We draw equally many images of each class, so that class shares give nothing away. These
-# are seed 0's features, of images that no network trained on.
+# are seed 0's features under the old recipes, of images that no network trained on.
 
 # %% alt="The A-distance between each pair of domains, for ERM, DASCL and DDMN"
 distances = pd.read_csv(PUBLISHED / "pacs-a-distances.csv")
@@ -217,15 +235,15 @@ table(
     means.rename(columns=str.capitalize).rename_axis(index="Method", columns=None).reset_index(), 2
 )
 by_pair = distances.pivot(index=["target", "pair"], columns="method", values="Class-balanced")
-change = by_pair["dascl"] - by_pair["erm"]
-falls = change.groupby("target").mean() < 0
+fall = by_pair["erm"] - by_pair["dascl"]
+lead = t_interval(fall.groupby("target").mean())  # the pairs of one fold share their networks
 say(
-    "DASCL's Fig. 6 claims lower distances than ERM's. We count that as supported if the mean over",
-    f"pairs falls whichever domain is left out. It falls for {falls.sum()} of the {len(falls)}, so",
-    f"the claim is {'supported' if falls.all() else 'not supported'}. The distance is lower for",
-    f"{(change < 0).sum()} of {len(change)} pairs, and the mean change is {change.mean():+.2f}.",
+    "DASCL's Fig. 6, drawn for AlexNet, claims lower distances than ERM's. Here the distance is",
+    f"lower for {(fall > 0).sum()} of {len(fall)} pairs, and by {lead.mean:.2f} on average (95%",
+    f"interval over the four folds, {lead.low:.2f} to {lead.high:.2f}). By the rule of every other",
+    f"claim, that is {claims.rule(lead)}.",
 )
-closest, average = by_pair.mean().idxmin(), by_target.mean(axis=1)
+closest = by_pair.mean().idxmin()
 say(
     "But the domains do not merge: with DASCL's features, a linear classifier still names the",
     f"domain of {50 + 25 * by_pair['dascl'].mean():.0f}% of images, where guessing gets 50%.",
@@ -257,9 +275,10 @@ plt.show()
 # ## Does GNNDM's search help?
 #
 # GNNDM replaces each target feature by the nearest one that a generator of source features can
-# make. Its paper reports only the whole pipeline. Here seed 0's features stay fixed, and only their
-# use varies; the last row is a different network. A prediction is **fixed** if the classifier alone
-# had it wrong and the variant has it right, and **broken** the other way round.
+# make. Its paper reports only the whole pipeline. Here seed 0's features, from the old recipe, stay
+# fixed, and only their use varies; the last row is a different network. A prediction is **fixed**
+# if the classifier alone had it wrong and the variant has it right, and **broken** the other way
+# round.
 
 # %% alt="What each use of the same features gains over the classifier alone"
 search = pd.read_csv(PUBLISHED / "pacs-search-ablation.csv").set_index("Variant")
@@ -277,40 +296,26 @@ say(
 )
 
 # %% [markdown]
-# ## On a frozen DINOv2
-#
-# Here each method trains only a small adapter, on DINOv2-small's features of one clean view. With
-# nothing to augment, `dascl` is `erm+cl` under another name. `erm+aug`, `mmld` and `dascl++` do not
-# apply.
-#
-# **These rows do not compare with ResNet-18's.** DINOv2's web-scale pretraining has probably seen
-# all four styles, and all four targets' scores were in view while the adapter was designed.
-
-# %%
-table(claims.scores(frozen))
-table(claims.verdicts(frozen).dropna().map(str))
-
-# %% [markdown]
 # ## Limits
 #
-# - No run consults its target. But **we saw scores on sketch and art painting while settling the
-#   ResNet-18 recipes**, which flatters `dascl++` most. [The results
-#   page](../docs/results.md#how-the-recipes-were-chosen) has the details.
+# - No run consults its target. But **we saw targets' scores while settling the ResNet-18 recipes**,
+#   sketch's above all. [The results page](../docs/results.md#how-the-recipes-were-chosen) says
+#   which.
 # - A verdict on one seed is provisional: it assumes that its methods vary as much as the others do.
-#   The verdicts are not corrected for their number.
-# - The runs come from three processors, in float32 and in bfloat16. That moves a score about as
+#   For the search against its own classifier, which share a network, that is far too cautious.
+# - The runs come from several processors, in float32 and in bfloat16. That moves a score about as
 #   much as another seed does, and is part of the spread.
 # - Equal steps suit some methods better than others. GNNDM's features learn from pairs alone, and
 #   its authors' later code trains them for 200 epochs.
-# - Nothing ran on a GPU or at the papers' protocol. Nor did AlexNet, VLCS or the three-hospital
-#   chest X-ray benchmark, so the papers' claims about those are untested.
+# - Nothing ran on a GPU. Nor did AlexNet, VLCS or the three-hospital chest X-ray benchmark, so the
+#   papers' claims about those are untested.
 
 # %%
-rows = pd.concat([resnet, frozen])
 say(
-    f"This page rests on {len(rows)} runs:",
-    listing(f"{count} on {device}" for device, count in rows["device"].value_counts().items())
+    f"Apart from the old recipes', this page rests on {len(runs)} runs:",
+    listing(f"{count} on {device}" for device, count in runs["device"].value_counts().items())
     + ".",
+    "None is at the papers' own budget yet." * ("paper" not in set(runs["profile"])),
 )
 
 # %% [markdown]

@@ -1,25 +1,34 @@
-"""Train the PACS runs that are not published yet, and publish each one as it ends."""
+"""Train the PACS runs that are not published yet, and publish each one as it ends.
+
+It can be killed at any moment, and goes on from the last epoch. Several can share one store.
+"""
 
 import argparse
-import multiprocessing
 import os
+import subprocess
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
-from publish_results import FILE, key, publish, rows
+from filelock import FileLock, Timeout
+from publish_results import FILE, key, publish, publish_policies, rows
 
 from dgutils.errors import UserError
+from dgutils.home import home, locked
+from dgutils.plan import read_plan
 from dgutils.results import Row
 from dgutils.runner import hardware_shares
+from dgutils.settings import variant
 
 TARGETS = ("art_painting", "cartoon", "photo", "sketch")
 SEEDS = (0, 1, 2)
-WITH_EVERY_SEED = (("erm",), ("dascl",), ("ddmn", "gnndm"))  # gnndm starts from ddmn's network
-WITH_ONE_SEED = ("dascl++", "erm+aug", "erm+cl", "mmld")
-ON_FROZEN = ("erm", "erm+cl", "dascl", "ddmn", "gnndm")
+HEADLINE, SEARCHING = ("erm", "dascl"), ("ddmn", "gnndm")  # the second of each needs the first
+WITH_EVERY_SEED = (HEADLINE, SEARCHING, ("erm+aug",), ("dascl++",))
+ON_FROZEN = ("erm", "erm+cl", "dascl", *SEARCHING)
 ABLATIONS = (
     ("dascl", {"policy": "strong"}),
     ("dascl", {"policy": "weak"}),
@@ -27,72 +36,109 @@ ABLATIONS = (
     ("dascl", {"projector": 512}),
     ("erm+aug", {"policy": "strong"}),
 )
+# The authors' LARS is paced for 200 epochs. For the others' 30, DDMN takes its `laptop` optimiser.
+EQUAL_BUDGET = {"epochs": 30, "optimizer": "adamw", "schedule": "one-cycle", "lr": 1e-4}
+EQUAL_BUDGET |= {"head_lr_factor": 3.0, "weight_decay": 0.01}
 
 
 @dataclass(frozen=True)
 class Task:
-    """Runs that share most of their work, and so go to one process."""
+    """Runs that share work, and so go to one process."""
 
+    profile: str
     methods: Sequence[str]
-    targets: Sequence[str]
-    seeds: Sequence[int] = (0,)
+    target: str
+    seed: int = 0
     backbone: str = "resnet18"
     settings: dict[str, Any] = field(default_factory=dict)
 
-    def row_keys(self) -> Iterator[tuple[str, ...]]:
-        variant = "; ".join(f"{name}={value}" for name, value in self.settings.items())
-        for method, target, seed in product(self.methods, self.targets, self.seeds):
-            yield self.backbone, "laptop", method, variant, target, str(seed)
+    def row_key(self, method: str) -> tuple[str, ...]:
+        plan = read_plan("pacs", self.backbone, self.profile)
+        changed = variant(
+            plan.settings_for(method, **self.settings), plan.settings_for(method), set()
+        )
+        return self.backbone, self.profile, method, changed, self.target, str(self.seed)
+
+    def missing(self, published: Sequence[Row]) -> list[str]:
+        done = set(map(key, published))
+        return [method for method in self.methods if self.row_key(method) not in done]
 
 
 def tasks() -> Iterator[Task]:
-    """Seed 0 comes first, so that a queue that is stopped early leaves a whole table."""
-    yield from (Task(methods, [target]) for methods in WITH_EVERY_SEED for target in TARGETS)
-    yield Task(ON_FROZEN, TARGETS, SEEDS, "dinov2-small")
-    yield from (Task([method], [target]) for method in WITH_ONE_SEED for target in TARGETS)
-    yield from (Task([method], ["sketch"], settings=changes) for method, changes in ABLATIONS)
-    for seed, methods, target in product(SEEDS[1:], WITH_EVERY_SEED, TARGETS):
-        yield Task(methods, [target], [seed])
+    """What says most about the papers comes first, so that the queue can be stopped anywhere."""
+    yield from (Task("paper", HEADLINE, target) for target in ("sketch", "art_painting"))
+    for seed, methods, target in product(SEEDS, WITH_EVERY_SEED, TARGETS):
+        yield Task("laptop", methods, target, seed)
+    for seed, target in product(SEEDS, TARGETS):
+        yield Task("laptop", ON_FROZEN, target, seed, "dinov2-small")
+    for method, target in product(("erm+cl", "mmld"), TARGETS):
+        yield Task("laptop", [method], target)
+    for method, changes in ABLATIONS:
+        yield Task("laptop", [method], "sketch", settings=changes)
+    yield from (Task("paper", HEADLINE, target) for target in ("cartoon", "photo"))
+    yield Task("paper", SEARCHING, "sketch", settings=EQUAL_BUDGET)
 
 
-def left(published: Sequence[Row]) -> list[Task]:
-    done = set(map(key, published))
-    return [task for task in tasks() if not done.issuperset(task.row_keys())]
+def extra_tasks() -> Iterator[Task]:
+    """For a GPU, or a processor with bfloat16."""
+    yield from (Task("paper", SEARCHING, target, settings=EQUAL_BUDGET) for target in TARGETS[:3])
+    for method, target in product(("dascl++", "erm+aug", "erm+cl"), TARGETS):
+        yield Task("paper", [method], target)
+    for seed, target in product(SEEDS[1:], TARGETS):
+        yield Task("paper", HEADLINE, target, seed)
 
 
-def train(data: str, task: Task) -> list[Row]:
+def train(task: Task, data: str, file: Path) -> None:
     from dgutils import Study
 
-    study = Study(data, profile="laptop", **vars(task))
-    if study.data.name != "pacs":
-        raise UserError(f"{data} is not PACS.")
-    return study.compare().to_dict("records")
+    for method in task.missing(rows(file)):
+        choice = task.backbone, task.profile, [method], [task.target], [task.seed], task.settings
+        study = Study(data, *choice)
+        if study.data.name != "pacs":
+            raise UserError(f"{data} is not PACS.")
+        [row] = study.compare().to_dict("records")
+        with locked("pacs-results"):
+            publish_policies(study.run(method, task.target), task.profile, file.parent)
+            publish([row], file)
+        print("Published", *filter(None, key(row)), flush=True)
 
 
-def main() -> None:
+def work(queue: Sequence[Task], data: str, file: Path) -> None:
+    """Take each task that no other process has taken."""
+    for task in queue:
+        claim = home() / "locks" / "-".join(task.row_key(task.methods[0]))
+        with suppress(Timeout), FileLock(claim, blocking=False):
+            train(task, data, file)
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="pacs", help="a copy of PACS (default: download it)")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at once, sharing the cores")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once, over GPUs or cores")
+    parser.add_argument("--profile", choices=("laptop", "paper"), help="only this profile's runs")
+    parser.add_argument("--extras", action="store_true", help="go on to the optional runs")
+    parser.add_argument("--into", type=Path, default=FILE, help="another checkout's pacs.csv")
     parser.add_argument("--dry-run", action="store_true", help="list the missing rows")
     options = parser.parse_args()
-    published = rows(FILE)
-    done, queue = set(map(key, published)), left(published)
-    missing = [name for task in queue for name in task.row_keys() if name not in done]
-    print(f"{len(published)} rows are published, and {len(missing)} are missing.")
+    if options.jobs > 1 and not options.dry_run:
+        command = [sys.executable, *sys.argv, "--jobs=1"]
+        shares = hardware_shares(options.jobs)
+        workers = [subprocess.Popen(command, env=os.environ | share) for share in shares]
+        return max(abs(worker.wait()) for worker in workers)
+    queue = [*tasks(), *(extra_tasks() if options.extras else ())]
+    queue = [task for task in queue if options.profile in (None, task.profile)]
+    published = rows(options.into)
+    missing = [task.row_key(method) for task in queue for method in task.missing(published)]
+    print(f"{len(published)} rows are published, and {len(missing)} are missing.", flush=True)
     if options.dry_run:
         print(*(" ".join(filter(None, name)) for name in missing), sep="\n")
-        return
-    os.environ["OMP_NUM_THREADS"] = hardware_shares(options.jobs)[0]["OMP_NUM_THREADS"]
-    with multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=1) as pool:
-        for trained in pool.imap_unordered(partial(train, options.data), queue):
-            new = [row for row in trained if key(row) not in done]
-            publish(new)
-            for row in new:
-                print(f"Published {' '.join(filter(None, key(row)))}: {row['accuracy']:.1f}")
+    else:
+        work(queue, options.data, options.into)
+    return 0
 
 
 if __name__ == "__main__":
     try:
-        main()
+        raise SystemExit(main())
     except UserError as error:
         raise SystemExit(error) from None

@@ -1,11 +1,18 @@
 """Add finished reports' PACS rows to the published file: publish_results.py REPORT..."""
 
 import csv
+import json
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from dgutils.home import write_atomically
 from dgutils.results import COLUMNS, DETAILS, PUBLISHED, Row, details_file, write_csv
+
+if TYPE_CHECKING:
+    from dgutils.store import Run
 
 KEY = ("backbone", "profile", "method", "variant", "target", "seed")
 FILE = PUBLISHED / "pacs.csv"
@@ -33,6 +40,20 @@ def publish(new: Iterable[Row], file: Path = FILE) -> int:
     write_csv(ordered, details_file(file), DETAILS)
     write_csv(ordered, file, COLUMNS)
     return len(ordered)
+
+
+def publish_policies(run: "Run", profile: str, folder: Path = PUBLISHED) -> None:
+    """The realism test behind a run, which later runs on any machine then share."""
+    from dgutils.derivations import FOLDER, derivation_file, read_derivation
+
+    if not (identity := run.record["identity"].get("derivation")):
+        return
+    stored, file = derivation_file(identity), folder / "pacs-policies.json"
+    write_atomically(folder / FOLDER / stored.name, stored.read_bytes())
+    policies = json.loads(file.read_bytes()) if file.exists() else {}
+    policies.setdefault(profile, {})[run.record["target"]] = read_derivation(stored).policies
+    text = re.sub(r"\[\s+(\S+,)\s+(\S+)\s+]", r"[\1 \2]", json.dumps(policies, indent=1))
+    write_atomically(file, f"{text}\n".encode())
 
 
 if __name__ == "__main__":

@@ -1,16 +1,21 @@
 """The published rows, the scripts that add to them, and the reports that are built from them."""
 
+import json
 import re
 import shutil
 from importlib import import_module
 
 import pandas as pd
 import pytest
+from samples import assert_goes_beyond
 
+from dgutils.augment import FIXED_POLICIES
 from dgutils.batch import SHIPPED
+from dgutils.derivations import read_derivation
 from dgutils.results import PUBLISHED, ROOT, read_results
 
 RUNS = read_results(PUBLISHED / "pacs.csv")
+OLD_RUNS = read_results(PUBLISHED / "pacs-old-recipes.csv")
 REPORTS = ROOT / "reports"
 
 
@@ -21,33 +26,71 @@ def script(monkeypatch):
 
 
 def test_each_published_accuracy_follows_from_its_predictions():
-    assert RUNS["run_id"].is_unique
-    recomputed = [100 * correct.mean() for correct in RUNS["correct"]]
-    assert recomputed == pytest.approx(RUNS["accuracy"].tolist(), abs=1e-3)
+    runs = pd.concat([RUNS, OLD_RUNS])
+    assert runs["run_id"].is_unique
+    recomputed = [100 * correct.mean() for correct in runs["correct"]]
+    assert recomputed == pytest.approx(runs["accuracy"].tolist(), abs=1e-3)
+
+
+def test_every_tuned_policy_goes_beyond_the_baselines_and_has_its_derivation():
+    profiles = json.loads((PUBLISHED / "pacs-policies.json").read_bytes())
+    assert profiles["laptop"].keys() == set(RUNS["target"])
+    derivations = {d.reference: d for d in map(read_derivation, PUBLISHED.glob("derivations/*"))}
+    references = RUNS.query("backbone == 'resnet18' and method == 'erm' and seed == 0")
+    for _, run in references.query("variant == ''").iterrows():
+        if policies := profiles.get(run["profile"], {}).get(run["target"]):
+            assert_goes_beyond(policies["tuned"], FIXED_POLICIES["conservative"])
+            assert json.dumps(policies) == json.dumps(derivations.pop(run["run_id"]).policies)
+    assert not derivations
 
 
 def test_the_features_are_those_of_published_runs():
     distances = pd.read_csv(PUBLISHED / "pacs-a-distances.csv")
-    assert set(distances["run_id"]) <= set(RUNS["run_id"])
+    assert set(distances["run_id"]) <= {*RUNS["run_id"], *OLD_RUNS["run_id"]}
     search = pd.read_csv(PUBLISHED / "pacs-search-ablation.csv", index_col="Variant")
-    first = RUNS.query("backbone == 'resnet18' and profile == 'laptop' and seed == 0")
+    first = OLD_RUNS.query("backbone == 'resnet18' and profile == 'laptop' and seed == 0")
     accuracy = first.query("variant == ''").set_index(["method", "target"])["accuracy"]
     for method, ending in {"ddmn": "(ddmn)", "gnndm": "(gnndm)", "erm+aug": "augmentation"}.items():
         [row] = search[search.index.str.endswith(ending)][accuracy[method].index].to_numpy()
         assert row == pytest.approx(accuracy[method].to_numpy(), abs=0.01)
 
 
-def test_the_queue_skips_published_rows_and_finishes_seed_0_first(script):
+def test_the_queue_leads_with_the_papers_table_and_replaces_every_old_row(script):
     queue, results = script("pacs_queue"), script("publish_results")
-    everything = queue.left([])
-    first_seeds = [task.seeds[0] for task in everything]
-    assert first_seeds == sorted(first_seeds)
-    rows = [dict(zip(results.KEY, key, strict=True)) for t in everything for key in t.row_keys()]
-    assert queue.left(rows) == []
-    assert queue.left(rows[:-1]) == everything[-1:]
+    tasks = [*queue.tasks(), *queue.extra_tasks()]
+    assert [task.row_key("dascl")[1::3] for task in tasks[:3]] == [
+        ("paper", "sketch"),
+        ("paper", "art_painting"),
+        ("laptop", "art_painting"),
+    ]
+    keys = [task.row_key(method) for task in tasks for method in task.missing([])]
+    assert len(keys) == len(set(keys))
     # A key that the queue spelt differently from a real row would be trained for ever.
-    published = [row for row in results.rows(results.FILE) if row["profile"] == "laptop"]
-    assert set(map(results.key, published)) <= set(map(results.key, rows))
+    for file in (results.FILE, PUBLISHED / "pacs-old-recipes.csv"):
+        assert set(map(results.key, results.rows(file))) <= set(keys)
+
+
+def test_the_queue_publishes_each_run_as_it_ends_and_goes_on_after_a_kill(
+    script, pictures, tmp_path, monkeypatch
+):
+    queue, results = script("pacs_queue"), script("publish_results")
+    data = shutil.copytree(pictures, tmp_path / "pacs")
+    for name in ("pacs.csv", "pacs.details.csv"):
+        shutil.copy(PUBLISHED / name, tmp_path)
+    file, settings = tmp_path / "pacs.csv", {"epochs": 2, "optimizer": "sgd", "lr": 1e-4}
+    task = queue.Task("laptop", ("erm", "dascl"), "c", 0, "small-cnn", settings)
+
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("dgutils.realism.derive", killed)
+        queue.work([task], str(data), file)
+    assert task.missing(results.rows(file)) == ["dascl"]
+    queue.work([task], str(data), file)
+    assert task.missing(results.rows(file)) == []
+    assert len(read_results(file)) == len(RUNS) + 2
+    assert "tuned" in json.loads((tmp_path / "pacs-policies.json").read_bytes())["laptop"]["c"]
 
 
 def test_publishing_replaces_one_row_and_leaves_the_others_to_the_byte(script, tmp_path):
@@ -64,9 +107,9 @@ def test_the_readme_and_the_reports_show_the_published_rows(script):
     assert f"\n\n{script('build_reports').headline()}\n\n" in (ROOT / "README.md").read_text(
         "utf-8"
     )
-    count = (RUNS["profile"] == "laptop").sum()
     for page in ("README.md", "pacs/pacs_report.html"):
-        assert f"rests on {count} runs" in (REPORTS / page).read_text("utf-8"), "Run make publish."
+        text = (REPORTS / page).read_text("utf-8")
+        assert f"rests on {len(RUNS)} runs" in text, "Run make publish."
 
 
 def test_the_rendered_reports_are_whole_and_hold_no_private_path():
