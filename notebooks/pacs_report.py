@@ -151,6 +151,12 @@ table(notebook.policy_table(policies).drop(columns="Unit"))
 # %%
 fitted = notebook.by_target(plain[plain["seed"] == 0], "val_score")
 table(fitted.rename_axis("Method").reset_index())
+behind = fitted["Average"]["dascl"] - fitted["Average"]["ddmn"]
+say(
+    f"With the same augmentation and steps, DDMN is {abs(behind):.1f} points",
+    f"{'behind' if behind > 0 else 'ahead of'} DASCL before either meets a new domain.",
+    "So some of GNNDM's loss may be that pairs teach more slowly than labels." * bool(behind > 1),
+)
 
 # %% [markdown]
 # ## The verdict on each claim
