@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/installed
 
-.PHONY: report publish test lab lint venv
+.PHONY: report publish test quick lab lint venv
 
 report: venv
 	$(BIN)/dgutils run tour $(ARGS)
@@ -16,6 +16,10 @@ OMP_NUM_THREADS ?= 1
 test: venv
 	OMP_NUM_THREADS=$(OMP_NUM_THREADS) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
+# Within a minute: no kernels, and no long training.
+quick: ARGS += -m 'not slow'
+quick: test
+
 # The variable puts .venv's kernel ahead of any other that is called python3.
 lab: venv
 	JUPYTER_PREFER_ENV_PATH=1 $(BIN)/python -m jupyterlab notebooks $(ARGS)
@@ -24,6 +28,7 @@ lint: venv
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # The stamp says what was installed, and where. It is written last, so that an install
 # that was interrupted starts again.

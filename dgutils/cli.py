@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dgutils import __version__
+from dgutils._version import __version__
 from dgutils.errors import UserError
 
 if TYPE_CHECKING:
-    from dgutils.batch import Batch
+    from dgutils.batch.files import PageBatch
 
 __all__: list[str] = []
 
@@ -120,25 +120,25 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from dgutils.batch import read_batch
-    from dgutils.parameters import read_assignments
+    from dgutils.batch.assignments import read_assignments
+    from dgutils.batch.files import read_batch
 
     batch = read_batch(options.batch, read_assignments(options.set, options.data))
     if options.jobs < 1:
         raise UserError(f"--jobs is 1 or more, not {options.jobs}.")
     if options.dry_run:
         return _dry_run(batch)
-    from dgutils.runner import run_batch
+    from dgutils.batch.runner import run_batch
 
     out = Path(options.out).expanduser() if options.out else Path("out", batch.name)
     return 0 if run_batch(batch, out.resolve(), options.jobs, options.executor) else 1
 
 
-def _dry_run(batch: "Batch") -> int:
-    from dgutils.forecast import work_left
-    from dgutils.report import duration
+def _dry_run(batch: "PageBatch") -> int:
+    from dgutils.batch.forecast import work_left
+    from dgutils.batch.report import duration
 
-    left = list(work_left(batch))
+    left = work_left(batch.jobs)
     for name, seconds in left:
         print(f"{duration(seconds):>12}  {name}")
     total = duration(sum(seconds for _, seconds in left))
@@ -147,21 +147,23 @@ def _dry_run(batch: "Batch") -> int:
         if left
         else "Every run is stored."
     )
+    if own := dict.fromkeys(name for job in batch.jobs for name in job.own_methods):
+        print(f"Only its notebook can tell whether a run of {', '.join(own)} is stored already.")
     print(f"Pages to render: {len(batch.jobs)}. A notebook may ask for further runs of its own.")
     return 0
 
 
 def _check(options: argparse.Namespace) -> int:
-    from dgutils.audit import audit
     from dgutils.data import load_domains
+    from dgutils.data.audit import audit
 
-    found = audit(load_domains(options.source, 32, skip_unreadable=True))
-    from dgutils.batch import read_batch
-    from dgutils.forecast import plan_seconds
-    from dgutils.report import duration
+    found = audit(data := load_domains(options.source, 32, skip_unreadable=True))
+    from dgutils.batch.files import read_batch
+    from dgutils.batch.forecast import work_left
+    from dgutils.batch.report import duration
 
-    sizes = {domain: sum(counts.values()) for domain, counts in found.counts.items()}
-    seconds = plan_seconds(read_batch("deploy", {"data": options.source}).jobs[0].plan, sizes)
+    jobs = read_batch("deploy", {"data": options.source}).jobs
+    seconds = sum(work.seconds for work in work_left(jobs, cold_on=data))
     if options.json:
         whole = vars(found) | {"concerns": found.concerns(), "deploy_seconds": round(seconds)}
         print(json.dumps({"format": 1} | whole, indent=1))
@@ -173,8 +175,8 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _predict(options: argparse.Namespace) -> int:
+    from dgutils.data.results import csv_cell
     from dgutils.model import load_model
-    from dgutils.results import csv_cell
 
     model = load_model(options.model, options.device)
     rows, writer = model.stream(options.paths), csv.writer(sys.stdout, lineterminator="\n")
@@ -199,7 +201,7 @@ def _chest_manifest(options: argparse.Namespace) -> int:
 
 
 def _init(options: argparse.Namespace) -> int:
-    from dgutils.batch import SHIPPED
+    from dgutils.batch.notebook_files import SHIPPED
 
     folder = Path(options.folder).expanduser()
     files = [*SHIPPED.glob("*.py"), *SHIPPED.glob("*.ipynb"), *SHIPPED.glob("batches/*.yaml")]

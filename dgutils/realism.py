@@ -15,10 +15,10 @@ from tqdm import tqdm
 
 from dgutils import augment
 from dgutils.augment import FIXED_POLICIES, OPERATIONS, Policy
-from dgutils.home import write_atomically
+from dgutils.data.home import write_atomically
 from dgutils.network import Network
-from dgutils.scores import score
-from dgutils.sources import Images
+from dgutils.sources import Images, frozen
+from dgutils.sources.scores import score
 
 __all__ = ["Derivation", "Judge", "largest_magnitude"]
 
@@ -120,9 +120,9 @@ class Judge:
 
     @torch.no_grad()
     def _probabilities(self, alter: Any) -> np.ndarray:
-        network, cache = self.reference, self.images.cache
-        if cache and getattr(alter, "func", None) in (augment.apply, augment.at_magnitude):
-            features = network.features(cache.altered(network, self.images, alter))
+        network, ours = self.reference, (augment.apply, augment.at_magnitude)
+        if self.images.cache and getattr(alter, "func", None) in ours:
+            features = network.features(frozen.altered(network, self.images, alter))
         else:
             drawn = partial(alter, generator=torch.Generator().manual_seed(0))
             features = network.embed(self.images, drawn)

@@ -44,9 +44,9 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from dgutils.feeding import Batch
 
 from dgutils import Study, augment, losses, notebook, plots
-from dgutils.feeding import Batch
 from dgutils.methods import dascl
 from dgutils.notebook import gain, in_words, say, table
 

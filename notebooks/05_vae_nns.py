@@ -47,7 +47,7 @@ import torch
 import torch.nn.functional as F
 from sklearn.decomposition import PCA
 
-from dgutils import Study, augment, exports, notebook, plots, stats, vae
+from dgutils import Study, augment, notebook, plots, stats, vae
 from dgutils.methods.gnndm import class_means, train_vae
 from dgutils.notebook import in_words, say, table
 
@@ -333,7 +333,7 @@ for variant in outcomes[target][0]:
 ablation = pd.DataFrame(rows, columns=["Variant", *study.targets, "Average", "Fixed", "Broken"])
 table(ablation)
 gains = pd.DataFrame(leads.values(), columns=["Gain", "Low", "High"])
-exports.save_table(ablation.join(gains), "search-ablation", 3)
+notebook.save_table(ablation.join(gains), "search-ablation", 3)
 
 # %%
 compared = {name: lead for name, lead in leads.items() if name not in (ALONE, "Search, 10 steps")}

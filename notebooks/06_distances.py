@@ -40,12 +40,12 @@ from itertools import combinations
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from dgutils.distances import a_distance
 from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_score
 from sklearn.preprocessing import normalize
 
-from dgutils import Study, bounds, exports, notebook, plots
-from dgutils.distances import a_distance
+from dgutils import Study, bounds, notebook, plots
 from dgutils.notebook import listing, say, table
 
 notebook.setup()
@@ -91,9 +91,9 @@ for method, space in spaces.items():
     flattened.append(pd.DataFrame(about | {"x": x, "y": y}))
     separation[method] = silhouette_score(features, labels, metric="cosine")
 points = pd.concat(flattened, ignore_index=True)
-exports.save_table(points, "t-sne", 2)
+notebook.save_table(points, "t-sne", 2)
 figure = plots.t_sne(points, classes, domains, target)
-exports.save_figure(figure, "t-sne")
+notebook.save_figure(figure, "t-sne")
 plt.show()
 say(
     "The silhouette measures how far the classes stand apart in the full space, from −1 to 1. It",
@@ -175,11 +175,11 @@ for ax, column in zip(axes, ("Raw", "Class-balanced"), strict=True):
 axes[0].set_yticks(range(len(rows)), map(plots.plain, rows["pair"]))
 axes[0].invert_yaxis()
 figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(spaces))
-exports.save_figure(figure, "a-distances")
+notebook.save_figure(figure, "a-distances")
 plt.show()
 means = distances.pivot_table("Class-balanced", "method", "kind", sort=False)
 table(means.add_prefix("Balanced, ").rename_axis(index="Method", columns=None).reset_index(), 2)
-exports.save_table(distances, "a-distances", 2)
+notebook.save_table(distances, "a-distances", 2)
 
 # %% [markdown]
 # ## Does the distance predict the error?

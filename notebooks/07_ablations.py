@@ -37,10 +37,10 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
-
-from dgutils import claims, exports, notebook, plots, stats
-from dgutils.notebook import listing, say, table
 from dgutils.results import PUBLISHED, read_results
+
+from dgutils import claims, notebook, plots, stats
+from dgutils.notebook import listing, say, table
 from dgutils.settings import METHOD_NAMES
 
 notebook.setup()
@@ -91,7 +91,7 @@ for key, group in groups.items():
         )
         if owed:
             say(f"Missing for {arm}: {listing(f'{t} (seed {seed})' for t, seed in sorted(owed))}.")
-    exports.save_table(frame, "-".join(key))
+    notebook.save_table(frame, "-".join(key))
 
 # %% [markdown]
 # ## Beside the published figures
@@ -138,7 +138,7 @@ for key, group in comparable.items():
     ax.scatter([], [], color=plots.GREY, label=f"ours ({key[1]}, {key[2]} profile)")
     ax.scatter([], [], facecolors="white", edgecolors=plots.GREY, marker="D", label="as published")
     figure.legend(loc="outside lower center", ncols=2)
-    exports.save_figure(figure, "-".join(["beside-published", *key]))
+    notebook.save_figure(figure, "-".join(["beside-published", *key]))
     plt.show()
 if not comparable:
     say("None of these runs is on PACS with one of the papers' backbones, so nothing is overlaid.")
@@ -173,7 +173,7 @@ notebook.show_source(claims.rule)
 # %%
 verdicts = {key: claims.verdicts(group) for key, group in groups.items()}
 for key, found in verdicts.items():
-    exports.save_table(found.astype(object).fillna("").map(str), "-".join(["claims", *key]))
+    notebook.save_table(found.astype(object).fillna("").map(str), "-".join(["claims", *key]))
     tested, untested = found.dropna(), found["Claim"].drop(found.dropna().index)
     say(
         claims.title(*key) + ".",
@@ -183,7 +183,7 @@ for key, found in verdicts.items():
     if len(tested):
         table(tested.drop(columns=["Over images", "Over seeds"]).map(str))
         figure = claims.draw(found)
-        exports.save_figure(figure, "-".join(["claims", *key]))
+        notebook.save_figure(figure, "-".join(["claims", *key]))
         plt.show()
 
 # %% [markdown]

@@ -52,7 +52,7 @@ import pandas as pd
 from PIL import Image
 from sklearn.metrics import roc_curve
 
-from dgutils import Study, exports, load_domains, notebook, plots, stats
+from dgutils import Study, load_domains, notebook, plots, stats
 from dgutils.notebook import gain, in_words, listing, say, table
 
 notebook.setup()
@@ -185,7 +185,7 @@ def line(title, method, **changes):
 def show(lines, name):
     frame = pd.DataFrame(lines, columns=["Method", *study.targets, "Average"]).map(str)
     table(frame)
-    exports.save_table(frame, name)
+    notebook.save_table(frame, name)
 
 
 show([line(method, method) for method in study.methods], "table-III")
@@ -213,7 +213,7 @@ for ax, name in zip(axes[0], study.targets, strict=True):
     ax.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
 axes[0, 0].set_ylabel("Positives found")
 figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-exports.save_figure(figure, "roc-curves")
+notebook.save_figure(figure, "roc-curves")
 plt.show()
 
 # %% [markdown]

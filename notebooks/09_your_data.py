@@ -45,9 +45,9 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from dgutils.audit import audit
 
 from dgutils import Study, load_model, notebook, plots
-from dgutils.audit import audit
 from dgutils.notebook import gain, in_words, listing, say, table
 
 notebook.setup()

@@ -39,11 +39,11 @@ import json
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from dgutils.results import PUBLISHED, read_results
+from dgutils.stats import Interval, t_interval
 
 from dgutils import claims, notebook, plots
 from dgutils.notebook import in_words, listing, say, table
-from dgutils.results import PUBLISHED, read_results
-from dgutils.stats import Interval, t_interval
 
 notebook.setup()
 runs, old_runs = (read_results(PUBLISHED / f"{name}.csv") for name in ("pacs", "pacs-old-recipes"))

@@ -11,9 +11,10 @@ from xml.etree import ElementTree
 
 from nbformat import NotebookNode
 
-from dgutils import claims, cli, kernel
-from dgutils.batch import read_batch
-from dgutils.results import PUBLISHED, ROOT, read_results
+from dgutils import claims, cli
+from dgutils.batch import kernel
+from dgutils.batch.files import read_batch
+from dgutils.data.results import PUBLISHED, ROOT, read_results
 
 REPORTS = ROOT / "reports"
 BATCHES = {"pacs": "pacs-report", "tour": "tour"}

@@ -8,7 +8,7 @@ import pandas as pd
 from pacs_queue import TARGETS
 
 from dgutils import cli
-from dgutils.results import PUBLISHED
+from dgutils.data.results import PUBLISHED
 
 PICTURED = ("photo", "sketch")  # the target in DASCL's figures, and the farthest one
 

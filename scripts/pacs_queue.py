@@ -17,12 +17,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 from publish_results import FILE, key, publish, publish_policies, rows
 
+from dgutils import Study
+from dgutils.batch.runner import hardware_shares
+from dgutils.data.home import home, locked
+from dgutils.data.results import ResultRow
 from dgutils.errors import UserError
-from dgutils.home import home, locked
-from dgutils.plan import read_plan
-from dgutils.results import Row
-from dgutils.runner import hardware_shares
-from dgutils.settings import variant
+from dgutils.methods import BUILT_IN
+from dgutils.settings.run_plan import read_plan
+from dgutils.settings.schema import variant
 
 TARGETS = ("art_painting", "cartoon", "photo", "sketch")
 SEEDS = (0, 1, 2)
@@ -53,13 +55,12 @@ class Task:
     settings: dict[str, Any] = field(default_factory=dict)
 
     def row_key(self, method: str) -> tuple[str, ...]:
-        plan = read_plan("pacs", self.backbone, self.profile)
-        changed = variant(
-            plan.settings_for(method, **self.settings), plan.settings_for(method), set()
-        )
+        plan = read_plan("pacs", self.backbone, self.profile, known_methods=BUILT_IN)
+        used, usual = (plan.settings_for(BUILT_IN[method], **c) for c in (self.settings, {}))
+        changed = variant(used, usual, set())
         return self.backbone, self.profile, method, changed, self.target, str(self.seed)
 
-    def missing(self, published: Sequence[Row]) -> list[str]:
+    def missing(self, published: Sequence[ResultRow]) -> list[str]:
         done = set(map(key, published))
         return [method for method in self.methods if self.row_key(method) not in done]
 
@@ -89,8 +90,6 @@ def extra_tasks() -> Iterator[Task]:
 
 
 def train(task: Task, data: str, file: Path) -> None:
-    from dgutils import Study
-
     for method in task.missing(rows(file)):
         choice = task.backbone, task.profile, [method], [task.target], [task.seed], task.settings
         study = Study(data, *choice)

@@ -8,21 +8,21 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dgutils.home import write_atomically
-from dgutils.results import COLUMNS, DETAILS, PUBLISHED, Row, details_file, write_csv
+from dgutils.data.home import write_atomically
+from dgutils.data.results import COLUMNS, DETAILS, PUBLISHED, ResultRow, details_file, write_csv
 
 if TYPE_CHECKING:
-    from dgutils.store import Run
+    from dgutils.experiment.store import Run
 
 KEY = ("backbone", "profile", "method", "variant", "target", "seed")
 FILE = PUBLISHED / "pacs.csv"
 
 
-def key(row: Row) -> tuple[str, ...]:
+def key(row: ResultRow) -> tuple[str, ...]:
     return tuple(str(row[column]) for column in KEY)
 
 
-def rows(file: Path) -> list[Row]:
+def rows(file: Path) -> list[ResultRow]:
     """Each row as text, with its details, so that merging alters none of them."""
     results, details = (
         list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
@@ -32,7 +32,7 @@ def rows(file: Path) -> list[Row]:
     return [row | by_id[row["run_id"]] for row in results]
 
 
-def publish(new: Iterable[Row], file: Path = FILE) -> int:
+def publish(new: Iterable[ResultRow], file: Path = FILE) -> int:
     """A new row replaces one of the same method, target and seed. Returns how many there are."""
     wanted = (row for row in new if row["data"] == "pacs" and row["profile"] != "smoke")
     merged = {key(row): row for row in (*rows(file), *wanted)}
@@ -44,7 +44,7 @@ def publish(new: Iterable[Row], file: Path = FILE) -> int:
 
 def publish_policies(run: "Run", profile: str, folder: Path = PUBLISHED) -> None:
     """The realism test behind a run, which later runs on any machine then share."""
-    from dgutils.derivations import FOLDER, derivation_file, read_derivation
+    from dgutils.experiment.reference import FOLDER, derivation_file, read_derivation
 
     if not (identity := run.record["identity"].get("derivation")):
         return

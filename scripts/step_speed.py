@@ -7,10 +7,9 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 
-from dgutils import winograd
 from dgutils.benchmarks import interleaved
-from dgutils.network import Network
-from dgutils.runtime import keep_freed_memory, mixed_precision, training_dtype
+from dgutils.network import Network, winograd
+from dgutils.network.runtime import keep_freed_memory, mixed_precision, training_dtype
 from dgutils.settings import Settings
 
 CPU, BATCH, ROUNDS = torch.device("cpu"), 32, 5

@@ -4,6 +4,8 @@ import pytest
 import torch
 from samples import draw, small
 
+from dgutils.methods import BUILT_IN, METHODS
+
 
 @pytest.fixture(scope="session", autouse=True)
 def temporary_home(tmp_path_factory):
@@ -11,6 +13,13 @@ def temporary_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DGUTILS_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def forget_registered_methods():
+    yield
+    METHODS.clear()
+    METHODS.update(BUILT_IN)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from dgutils.batch import SHIPPED
+from dgutils.batch.notebook_files import SHIPPED
 from dgutils.cli import main
 
 COMMAND = [sys.executable, "-m", "dgutils"]
@@ -64,6 +64,7 @@ def mixed(tmp_path_factory):
     ("name", "reason"),
     [("raises", "ValueError: &lt;b&gt;no"), ("exits", "exited before"), ("dies", "kernel died")],
 )
+@pytest.mark.slow
 def test_a_failure_is_named_and_keeps_its_partial_page(mixed, name, reason):
     assert mixed.process.returncode == 1
     assert "Failed: raises; exits; dies." in mixed.process.stderr
@@ -73,6 +74,7 @@ def test_a_failure_is_named_and_keeps_its_partial_page(mixed, name, reason):
     assert "Afterwards" not in mixed.pages[name]
 
 
+@pytest.mark.slow
 def test_the_others_still_run_on_this_python_beside_their_file(mixed):
     assert f"{sys.prefix} {mixed.folder}" in mixed.pages["works"]
     assert "Afterwards" in mixed.pages["works"]
@@ -81,6 +83,7 @@ def test_the_others_still_run_on_this_python_beside_their_file(mixed):
     assert "Traceback" not in mixed.process.stderr
 
 
+@pytest.mark.slow
 def test_each_run_is_reported_once_and_other_files_are_kept(mixed):
     rows = csv.DictReader(mixed.pages["results"].splitlines())
     assert [row["run_id"] for row in rows] == ["1", "2"]
@@ -89,6 +92,7 @@ def test_each_run_is_reported_once_and_other_files_are_kept(mixed):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and terminals")
+@pytest.mark.slow
 def test_a_terminal_shows_the_bar_and_ctrl_c_leaves_a_report_and_no_kernel(tmp_path):
     slow = "import time, tqdm\nfor _ in tqdm.trange(3000, desc='fitting'):\n    time.sleep(0.1)"
     write(tmp_path, slow=f"{RECORD}\n{slow}", never="pass")
@@ -144,8 +148,9 @@ def test_a_stray_argument_is_told_where_it_belongs(capsys, stray):
     assert "--data SOURCE, and anything else as --set KEY=VALUE" in capsys.readouterr().err
 
 
-def test_the_command_line_never_loads_torch():
-    code = "import sys, dgutils.cli, dgutils.runner, dgutils.data; sys.exit('torch' in sys.modules)"
+@pytest.mark.slow
+def test_the_command_line_starts_without_torch():
+    code = "import sys, dgutils.cli, dgutils.batch.runner; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

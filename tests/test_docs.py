@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from dgutils import methods
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / name / "README.md" for name in ("", "data", "reports")] + sorted(
     ROOT.glob("docs/*.md")
@@ -25,11 +23,9 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 def test_the_example_of_a_new_method_learns(tmp_path):
     text = (ROOT / "docs" / "adding-a-method.md").read_text(encoding="utf-8")
     (script := tmp_path / "example.py").write_text(re.findall("(?s)```python(.*?)```", text)[0])
-    try:
-        results = runpy.run_path(str(script))["results"].set_index("method")
-    finally:
-        methods.METHODS.pop("vrex", None)
+    results = runpy.run_path(str(script))["results"].set_index("method")
     assert results.loc["vrex", "val_score"] > 90

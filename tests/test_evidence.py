@@ -10,9 +10,9 @@ import pytest
 from samples import assert_goes_beyond
 
 from dgutils.augment import FIXED_POLICIES
-from dgutils.batch import SHIPPED
-from dgutils.derivations import read_derivation
-from dgutils.results import PUBLISHED, ROOT, read_results
+from dgutils.batch.notebook_files import SHIPPED
+from dgutils.data.results import PUBLISHED, ROOT, read_results
+from dgutils.experiment.reference import read_derivation
 
 RUNS = read_results(PUBLISHED / "pacs.csv")
 OLD_RUNS = read_results(PUBLISHED / "pacs-old-recipes.csv")
@@ -123,14 +123,19 @@ def test_the_rendered_reports_are_whole_and_hold_no_private_path():
             assert (page.parent / link).is_file(), (page, link)
 
 
+@pytest.mark.slow
 def test_the_markdown_summary_is_what_its_notebook_gives(script, tmp_path):
     text = script("build_reports").summary(tmp_path / "figures")
-    # Another NumPy may draw the bootstrap differently, and so move an interval's last digit.
-    ours, committed = (
-        re.sub(r"[-+]?\d+\.\d+", "", each)
-        for each in (text, (REPORTS / "README.md").read_text("utf-8"))
-    )
-    assert ours == committed, "Run make publish."
+    committed = (REPORTS / "README.md").read_text("utf-8")
+    number = r"[-+]?\d+\.\d+"
+    assert re.sub(number, "", text) == re.sub(number, "", committed), "Run make publish."
+    for lines in zip(text.splitlines(), committed.splitlines(), strict=True):
+        ours, theirs = ([*map(float, re.findall(number, line))] for line in lines)
+        # Another NumPy may draw the bootstrap differently, and so move an interval's last digit.
+        drawn = re.search(
+            "supported|reversed|than published|inconclusive|judged|interval", lines[1]
+        )
+        assert ours == pytest.approx(theirs, rel=0, abs=0.11 if drawn else 0), lines[1]
     assert {p.name for p in tmp_path.glob("figures/*")} == {
         p.name for p in REPORTS.glob("figures/*")
     }

@@ -36,6 +36,7 @@ def test_the_conda_environment_agrees_with_pyproject():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="assumes the POSIX layout of a venv")
+@pytest.mark.slow
 def test_a_wheel_built_from_the_sdist_works_outside_the_checkout(tmp_path):
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
     venv.create(tmp_path / "venv", symlinks=True)

@@ -1,18 +1,21 @@
 """The two promises: programs written against a release run, and what it stored opens."""
 
 import json
+import pickle
 import tarfile
 from contextlib import chdir
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from released import surface
-
-from dgutils import Study, cli, load_model
 from dgutils.results import read_results
 from dgutils.store import Run
+from released import surface
+
+import dgutils
+from dgutils import Study, cli, load_model
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -81,6 +84,7 @@ def test_exported_models_predict_the_same(stored, method):
     assert found["novelty"].to_numpy() == pytest.approx(expected["novelty"], rel=0.01, abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_batch_file_finds_its_runs_under_the_same_ids(stored):
     before = set(stored.glob("home/runs/*"))
     assert cli.main(["run", str(stored / "batch.yaml"), f"--out={stored / 'out'}"]) == 0
@@ -88,3 +92,19 @@ def test_a_batch_file_finds_its_runs_under_the_same_ids(stored):
     then, now = (read_results(folder / "results.csv") for folder in (stored, stored / "out"))
     pd.testing.assert_frame_equal(now[then.columns], then)
     assert set(then["method"]) == {"erm"}
+
+
+@pytest.mark.parametrize("name", dgutils._SHORT_NAMES)
+def test_a_short_name_is_the_module_itself(name):
+    module = import_module(f"dgutils.{dgutils._SHORT_NAMES[name]}")
+    assert import_module(f"dgutils.{name}") is getattr(dgutils, name) is module
+    assert module.__spec__.name == module.__name__ != f"dgutils.{name}"
+
+
+def test_what_a_released_pickle_names_is_found():
+    named = {"network": "Network", "backbones": "Backbone Adapter _FourByFour", "linear": "Linear"}
+    named |= {"settings": "Settings", "winograd": "Convolution", "vae": "VAE", "model": "Model"}
+    named |= {"novelty": "Novelty", "methods.gnndm": "SearchingNetwork"}
+    for module, names in named.items():
+        for name in names.split():
+            assert pickle.loads(f"cdgutils.{module}\n{name}\n.".encode()).__name__ == name

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dgutils.data import cache, digits, folders, manifests, parquet
-from dgutils.data.rows import MAX_CLASSES, Row, check_count, number, some
+from dgutils.data.entries import MAX_CLASSES, ImageEntry, check_count, number, some
 from dgutils.errors import UserError
 
 __all__ = ["Domains", "domain_names", "load_domains", "resolve"]
@@ -105,7 +105,7 @@ def domain_names(source: str | Path) -> list[str]:
     return number(row.domain for row in _rows(source, unpack=False))[0]
 
 
-def _rows(source: str, unpack: bool = True) -> list[Row]:
+def _rows(source: str, unpack: bool = True) -> list[ImageEntry]:
     """Ordered by domain, class and path, so that every form of a data set gives the same arrays."""
     try:
         rows = _read(source, unpack)
@@ -121,7 +121,7 @@ def _rows(source: str, unpack: bool = True) -> list[Row]:
     return [rows[i] for i in once.values()]
 
 
-def _read(source: str, unpack: bool) -> list[Row]:
+def _read(source: str, unpack: bool) -> list[ImageEntry]:
     path = Path(source)
     if source in KNOWN:
         return digits.read_digits() if source == "digits" else parquet.read_pacs()
@@ -137,7 +137,7 @@ def _read(source: str, unpack: bool) -> list[Row]:
     return manifests.read_manifest(path)
 
 
-def _numbered(source: str, rows: list[Row]) -> list[tuple[list[str], list[int]]]:
+def _numbered(source: str, rows: list[ImageEntry]) -> list[tuple[list[str], list[int]]]:
     """The names and indices of the domains, then of the classes. There must be two of each."""
     if not rows:
         raise UserError(
@@ -154,7 +154,7 @@ def _numbered(source: str, rows: list[Row]) -> list[tuple[list[str], list[int]]]
     return found
 
 
-def _once_each(rows: list[Row], digests: list[str]) -> tuple[list[Row], list[str]]:
+def _once_each(rows: list[ImageEntry], digests: list[str]) -> tuple[list[ImageEntry], list[str]]:
     """Drop copies that another split folder holds. Other duplicates are the user's to judge."""
     splits: dict[tuple[str, str, str], str] = {}
     kept = [

@@ -14,10 +14,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from dgutils.data.entries import ImageEntry, some
+from dgutils.data.home import atomic_folder, home
 from dgutils.data.images import decode
-from dgutils.data.rows import Row, some
 from dgutils.errors import UserError
-from dgutils.home import atomic_folder, home
 
 __all__: list[str] = []
 
@@ -53,7 +53,7 @@ def content_digests(contents: Sequence[Path | bytes]) -> list[str]:
 
 
 def decoded(
-    rows: Sequence[Row], digests: list[str], size: int, skip_unreadable: bool
+    rows: Sequence[ImageEntry], digests: list[str], size: int, skip_unreadable: bool
 ) -> tuple[np.ndarray, dict[int, str]]:
     """The readable images, mapped from the cache, and why each other row is left out."""
 

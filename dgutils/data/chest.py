@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dgutils.data.entries import fold
 from dgutils.data.folders import walk
+from dgutils.data.home import write_atomically
 from dgutils.data.manifests import read_table
-from dgutils.data.rows import fold
 from dgutils.errors import UserError, unknown
-from dgutils.home import write_atomically
 
 __all__ = ["write_manifest"]
 

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dgutils.data.cache import place
-from dgutils.data.rows import Row
-from dgutils.home import atomic_folder
+from dgutils.data.entries import ImageEntry
+from dgutils.data.home import atomic_folder
 
 __all__: list[str] = []
 
@@ -20,7 +20,7 @@ FONTS = ["DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono", "DejaVuSansMono-Bold
 FONTS += ["DejaVuSerif-Bold", "STIXGeneral", "STIXGeneralBol", "cmr10", "cmb10", "cmss10", "cmtt10"]
 
 
-def read_digits() -> list[Row]:
+def read_digits() -> list[ImageEntry]:
     stored = place("digits", str(REVISION)) / "digits.npz"
     if not stored.is_file():
         with atomic_folder(stored.parent) as draft:
@@ -30,7 +30,7 @@ def read_digits() -> list[Row]:
     with np.load(stored) as arrays:
         found = zip(arrays["images"], arrays["labels"], arrays["domains"].tolist(), strict=True)
         return [
-            Row(domain, str(label), f"{domain}/{label}/{index:04}", header + image.tobytes())
+            ImageEntry(domain, str(label), f"{domain}/{label}/{index:04}", header + image.tobytes())
             for index, (image, label, domain) in enumerate(found)
         ]
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from dgutils.data.entries import ImageEntry, check_count, fold, some
 from dgutils.data.images import is_image
-from dgutils.data.rows import Row, check_count, fold, some
 from dgutils.errors import UserError
 
 __all__: list[str] = []
@@ -43,7 +43,7 @@ def essential(folders: Iterable[Levels]) -> dict[Levels, Levels]:
     return found
 
 
-def read_folder(root: Path) -> list[Row]:
+def read_folder(root: Path) -> list[ImageEntry]:
     """Images that lie in the root itself, such as a README's figure, are not data."""
     files: dict[Levels, list[Path]] = {}
     depth = len(root.parts)
@@ -63,11 +63,11 @@ def read_folder(root: Path) -> list[Row]:
     for folder, images in files.items():
         domain, label = layout[folder]
         split = next((fold(x) for x in folder if fold(x) in SPLITS and x not in layout[folder]), "")
-        rows += [Row(domain, label, str(file), file, split=split) for file in images]
+        rows += [ImageEntry(domain, label, str(file), file, split=split) for file in images]
     # In VLCS, `full` repeats `train` and `crossval`.
     full = {_place(row) for row in rows if row.split == "full"}
     return [r for r in rows if r.split not in ("train", "crossval") or _place(r) not in full]
 
 
-def _place(row: Row) -> Levels:
+def _place(row: ImageEntry) -> Levels:
     return row.domain, row.label, Path(row.path).name

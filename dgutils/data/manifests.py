@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from dgutils.data.entries import ImageEntry, check_count, fold, some
 from dgutils.data.folders import essential
 from dgutils.data.images import SUFFIXES
-from dgutils.data.rows import Row, check_count, fold, some
 from dgutils.errors import UserError
 
 __all__: list[str] = []
@@ -45,7 +45,7 @@ def find_columns(
     return {name: names.index(name) for name in wanted if name in names}
 
 
-def check_filled(rows: list[Row]) -> list[Row]:
+def check_filled(rows: list[ImageEntry]) -> list[ImageEntry]:
     grouped = any(row.group for row in rows)
     for row in rows:
         for column in COLUMNS if grouped else COLUMNS[:-1]:
@@ -54,14 +54,14 @@ def check_filled(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def read_manifest(file: Path) -> list[Row]:
+def read_manifest(file: Path) -> list[ImageEntry]:
     if is_split_list(file) and "domain" not in map(fold, _header(_text(file), COLUMNS)[2]):
         return read_split_lists([file])
     rows = []
     for origin, found in read_table(file, COLUMNS[:-1], COLUMNS[-1:]):
         image = locate(file.parent, found["path"])
         found["path"] = found["path"] and str(image)
-        rows.append(Row(content=image, origin=origin, **found))
+        rows.append(ImageEntry(content=image, origin=origin, **found))
     return check_filled(rows)
 
 
@@ -99,7 +99,7 @@ def is_split_list(file: Path) -> bool:
     return any(match and SUFFIXES.search(match[1]) for match in matches)
 
 
-def read_split_lists(files: Sequence[Path]) -> list[Row]:
+def read_split_lists(files: Sequence[Path]) -> list[ImageEntry]:
     """The domain is a path's first folder. Numbers give way to class folders that match them."""
     entries, named, numbers = [], True, set()
     for file in files:
@@ -120,7 +120,9 @@ def read_split_lists(files: Sequence[Path]) -> list[Row]:
         raise UserError(f"The lists in {files[0].parent} number one class folder in two ways.")
     layout, named = essential(entry[0] for entry in entries), _one_to_one(numbers)
     return [
-        Row(layout[folders][0], folders[-1] if named else label, str(image), image, origin=origin)
+        ImageEntry(
+            layout[folders][0], folders[-1] if named else label, str(image), image, origin=origin
+        )
         for folders, label, image, origin in entries
     ]
 

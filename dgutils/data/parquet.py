@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from dgutils.data import cache
+from dgutils.data.entries import ImageEntry, check_count, fold
+from dgutils.data.home import atomic_folder
 from dgutils.data.manifests import COLUMNS, check_filled, find_columns, locate
-from dgutils.data.rows import Row, check_count, fold
 from dgutils.errors import UserError
-from dgutils.home import atomic_folder
 
 __all__: list[str] = []
 
@@ -21,7 +21,7 @@ PACS_DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
 PACS_CLASSES = ["dog", "elephant", "giraffe", "guitar", "horse", "house", "person"]
 
 
-def read_pacs() -> list[Row]:
+def read_pacs() -> list[ImageEntry]:
     folder = cache.place("pacs", PACS_REVISION)
     if not folder.is_dir():
         from huggingface_hub import hf_hub_download
@@ -40,7 +40,7 @@ def read_pacs() -> list[Row]:
     return read_parquet(folder / PACS_FILE, classes=PACS_CLASSES)
 
 
-def read_parquet(file: Path, unpack: bool = True, classes: Sequence[str] = ()) -> list[Row]:
+def read_parquet(file: Path, unpack: bool = True, classes: Sequence[str] = ()) -> list[ImageEntry]:
     """Without `unpack` the rows have names but no content, and come at once."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -72,7 +72,7 @@ def read_parquet(file: Path, unpack: bool = True, classes: Sequence[str] = ()) -
         # Embedded images have bare names, which repeat from class to class.
         path = f"{found['domain']}/{found['label']}/{name or index}" if inside else name and image
         origin = f"{file.name}, row {index + 1}: "
-        rows.append(Row(path=str(path), content=image, origin=origin, **found))
+        rows.append(ImageEntry(path=str(path), content=image, origin=origin, **found))
     return check_filled(rows)
 
 

@@ -1,44 +1,100 @@
-"""The table of methods."""
+"""The methods: those that the files in this folder define, and those that users register."""
 
 import hashlib
 import inspect
-from typing import get_args
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Annotated, Any, get_args
+
+from pydantic import JsonValue, TypeAdapter, ValidationError, create_model
 
 from dgutils.errors import UserError, unknown
-from dgutils.methods import dascl, dascl_plus, gnndm, mmld
 from dgutils.methods.method import Method
-from dgutils.network import Network
-from dgutils.settings import METHOD_NAMES, PolicyName
-from dgutils.training import Loss
+from dgutils.settings import Settings
+from dgutils.settings.run_plan import PARAMETERS
+from dgutils.settings.schema import METHOD_SPECIFIC, NUMERIC, PolicyName, SamplerName
+from dgutils.training.loop import Loss
 
 __all__ = ["register"]
 
-METHODS = {
-    method.name: method
-    for method in (
-        *(dascl.ERM, dascl.ERM_AUG, dascl.ERM_CL, dascl.DASCL),
-        *(dascl_plus.DASCL_PLUS, mmld.MMLD, gnndm.DDMN, gnndm.GNNDM),
-    )
-}
+# The first release kept these names. It never grows: a user may hold any other, and keeps it.
+RESERVED = ("erm", "erm+aug", "erm+cl", "dascl", "dascl++", "mmld", "ddmn", "gnndm")
 
 
-def network_class(method: str) -> type[Network]:
-    """A registered method has the plain network, so its runs open without its loss."""
-    return METHODS[method].network if method in METHODS else Network
+def _from_files() -> dict[str, Method]:
+    found: dict[str, Method] = {}
+    for file in pkgutil.iter_modules(__path__):
+        for value in vars(import_module(f"{__name__}.{file.name}")).values():
+            if isinstance(value, Method) and found.setdefault(value.name, value) is not value:
+                raise UserError(f"{file.name}.py defines a second method called {value.name}.")
+    return {name: found[name] for name in (*RESERVED, *sorted(found))}
 
 
-def register(name: str, loss: Loss, policy: str = "conservative", revision: int = 1) -> None:
+BUILT_IN = _from_files()
+METHODS = dict(BUILT_IN)  # what each name stands for in this process
+
+
+@dataclass(frozen=True, kw_only=True)
+class Registered(Method):
+    """A user's loss. It has the plain network, so its runs and models open without its code."""
+
+
+def register(
+    name: str,
+    loss: Loss,
+    policy: str = "conservative",
+    revision: int = 1,
+    options: Mapping[str, Any] | None = None,
+    sampler: str = "shuffled",
+) -> None:
     """Add a method: `loss(network, batch, settings)`, trained under the named policy.
 
-    Editing `loss` retrains it. Raise `revision` after editing anything else that it uses.
+    `options` maps the names of its own settings to their defaults. A change to an option, to `loss`
+    or to what it reads retrains it. Raise `revision` after a change in a file or a library.
     """
-    if name in METHOD_NAMES:
-        raise UserError(f"{name} is a built-in method. Give yours another name.")
-    if policy not in (policies := get_args(PolicyName)[1:]):
-        raise unknown("policy", policy, policies)
+    if (folded := name.strip().casefold()) in RESERVED:
+        raise UserError(f"{folded} is a built-in method. Give yours another name.")
+    for kind, value, known in (("policy", policy, PolicyName), ("sampler", sampler, SamplerName)):
+        if value not in (choices := get_args(known)[1:]):
+            raise unknown(kind, value, choices)
     try:
         source = inspect.getsource(loss)
     except (OSError, TypeError):
         raise UserError(f"Define the loss of {name} as a function, in a file or a cell.") from None
-    digest = hashlib.sha256(source.encode()).hexdigest()[:12]
-    METHODS[name] = Method(name=name, loss=loss, policy=policy, revision=f"{revision}-{digest}")
+    method = Registered(
+        name=name,
+        loss=loss,
+        revision=f"{revision}-{hashlib.sha256(source.encode()).hexdigest()[:12]}",
+        options=settings_with(options or {}),
+        reads=METHOD_SPECIFIC,
+        policy=policy,
+        sampler=sampler,
+    )
+    if folded in BUILT_IN and METHODS.get(folded) is BUILT_IN[folded]:
+        del METHODS[folded]
+    METHODS[name] = method
+
+
+def settings_with(options: Mapping[str, Any]) -> type[Settings]:
+    """`Settings` with these options, each of which takes values of its default's kind."""
+    fields: dict[str, Any] = {}
+    for name, default in options.items():
+        if name in (*Settings.model_fields, *PARAMETERS) or hasattr(Settings, str(name)):
+            raise UserError(f"{name} already has a meaning here. Give the option another name.")
+        if not str(name).isidentifier() or name.startswith("_"):
+            raise UserError(f"An option needs a name such as weight, not {name!r}.")
+        default = default.tolist() if hasattr(default, "tolist") else default  # from NumPy
+        default = list(default) if isinstance(default, tuple) else default
+        try:
+            TypeAdapter(JsonValue).validate_python(default)
+        except ValidationError:
+            raise UserError(
+                f"The option {name} is stored with each run, so it is a number, a switch, text or "
+                f"a list, not {default!r}."
+            ) from None
+        kinds: Any = {bool: bool, str: str, float: Annotated[float, NUMERIC]}
+        kinds |= {int: Annotated[int | float, NUMERIC], list: list[JsonValue]}
+        fields[name] = kinds.get(type(default), JsonValue), default
+    return create_model("Settings", __base__=Settings, **fields) if fields else Settings

@@ -1,18 +1,18 @@
-"""DASCL (Le, Akmeliawati and Carneiro), and the three baselines that take it apart."""
+"""DASCL (Le, Akmeliawati and Carneiro), and each of its two halves alone."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch.nn.functional as F
+from scipy.stats import loguniform
 from torch import Tensor, nn
 
-from dgutils.feeding import Batch
-from dgutils.losses import contrastive_loss
 from dgutils.methods.method import Method
 from dgutils.network import Network
 from dgutils.settings import Settings
 from dgutils.sources import Sources
+from dgutils.training.feeding import Batch
+from dgutils.training.losses import contrastive_loss
 
 __all__ = ["contrastive_weight", "total_loss"]
 
@@ -29,7 +29,7 @@ class ContrastiveNetwork(Network):
             self.projector = nn.Sequential(*layers)
 
 
-def total_loss(network: Any, batch: Batch, settings: Settings) -> Tensor:
+def total_loss(network: ContrastiveNetwork, batch: Batch, settings: Settings) -> Tensor:
     features = network.features(batch.images)  # one view of each image
     classification = F.cross_entropy(network.classify(features), batch.labels)  # Eq. 6
     compared = network.projector(features)  # unchanged, unless the ablation asks for a projector
@@ -51,7 +51,23 @@ def _with_weight(settings: Settings, sources: Sources) -> Settings:
     return settings.model_copy(update={"contrastive_weight": weight})
 
 
-ERM = Method(name="erm")
-ERM_AUG = replace(ERM, name="erm+aug", policy="tuned")
-ERM_CL = Method(name="erm+cl", loss=total_loss, adapt=_with_weight, network=ContrastiveNetwork)
-DASCL = replace(ERM_CL, name="dascl", policy="tuned")
+DASCL = Method(
+    name="dascl",
+    loss=total_loss,
+    citation="Le, Akmeliawati and Carneiro, Combining Data Augmentation and Domain Distance "
+    "Minimisation to Reduce Domain Generalisation Error",
+    colour="#D55E00",
+    reads=("contrastive_weight", "temperature", "projector"),
+    space={"contrastive_weight": loguniform(0.002, 0.2), "temperature": loguniform(0.03, 0.3)},
+    policy="tuned",
+    network=ContrastiveNetwork,
+    adapt=_with_weight,
+)
+ERM_CL = replace(DASCL, name="erm+cl", colour="#999933", policy="conservative")
+ERM_AUG = Method(
+    name="erm+aug",
+    citation=DASCL.citation,
+    colour="#56B4E9",
+    policy="tuned",
+    needs=["augmentation"],
+)

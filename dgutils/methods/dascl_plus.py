@@ -54,4 +54,12 @@ class StyledNetwork(ContrastiveNetwork):
             optimizer.step()
 
 
-DASCL_PLUS = replace(DASCL, name="dascl++", policy="styled", network=StyledNetwork)
+DASCL_PLUS = replace(
+    DASCL,
+    name="dascl++",
+    citation=f"This project's own recipe, after {DASCL.citation}",
+    colour="#E69F00",
+    policy="styled",
+    network=StyledNetwork,
+    needs=["early layers"],
+)

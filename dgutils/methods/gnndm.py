@@ -1,23 +1,26 @@
 """GNNDM (Pandey, Raman, Varambally and Prathosh): pairwise features, a VAE and a search."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.stats import loguniform
 from torch import Tensor, nn
 
 from dgutils.errors import UserError
-from dgutils.feeding import Batch, Feed
-from dgutils.losses import pairwise_loss
 from dgutils.methods.method import Method, SourceFeatures
 from dgutils.network import Network
-from dgutils.optimizers import rate_factor
-from dgutils.runtime import mixed_precision
+from dgutils.network.runtime import mixed_precision
+from dgutils.network.vae import VAE, Search, kl_divergence, search
 from dgutils.settings import Settings
+from dgutils.settings.profile_values import Situation
 from dgutils.sources import Sources
-from dgutils.vae import VAE, Search, kl_divergence, search
+from dgutils.training.feeding import Batch, Feed
+from dgutils.training.losses import pairwise_loss
+from dgutils.training.optimizers import rate_factor
 
 __all__ = ["class_means", "train_vae"]
 
@@ -173,19 +176,46 @@ def _train_sampler(
     return {"kl": kl, "rate": rate, "rates": list(SEARCH_RATES), "rate_losses": losses}
 
 
-# The paper names no augmentation. Its authors' later one, which the `paper` profile uses, is too
-# strong for a short run.
+def _tuning(situation: Situation) -> dict[str, Any]:
+    if situation.frozen:
+        return {}
+    if situation.profile != "paper":  # the projection starts out fitted
+        is_resnet = situation.backbone in ("resnet18", "resnet50")
+        return {"lr": 1e-4, "head_lr_factor": 3.0} if is_resnet else {}
+    # The paper prints no training settings. These are from its authors' later code.
+    theirs = {"optimizer": "lars", "schedule": "constant", "epochs": 200, "head_lr_factor": 1.0}
+    theirs |= {"weight_decay": 0.0, "search_steps": 20_000, "vae_steps": 5000}
+    return theirs if situation.data == "digits" else theirs | {"policy": "ddmn"}
+
+
 DDMN = Method(
     name="ddmn",
     loss=similarity_loss,
-    policy="tuned",
+    revision=2,
+    citation="Pandey, Raman, Varambally and Prathosh, Discrepancy Minimization in Domain "
+    "Generalization with Generative Nearest Neighbors",
+    colour="#332288",
+    reads=("pairwise_temperature", "projection_steps", "classifier_steps"),
+    space={"pairwise_temperature": loguniform(0.03, 0.3)},
+    tuning=_tuning,
+    policy="tuned",  # the paper names none; its authors' later one is too strong for a short run
     network=PairwiseNetwork,
     finish=_train_classifier,
-    revision=2,
 )
-GNNDM = Method(
+GNNDM = replace(
+    DDMN,
     name="gnndm",
-    policy="tuned",
+    revision=1,
+    colour="#882255",
+    reads=(
+        *DDMN.reads,
+        *("vae_steps", "latent_size", "reconstruction_weight", "search_steps", "prior_penalty"),
+    ),
+    space={
+        **DDMN.space,
+        "latent_size": [16, 32, 64],
+        "reconstruction_weight": loguniform(30, 1000),
+    },
     network=SearchingNetwork,
     builds_on="ddmn",
     finish=_train_sampler,

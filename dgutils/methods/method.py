@@ -1,17 +1,19 @@
-"""What a method consists of."""
+"""What a method consists of. Any `Method` that a file in this folder defines is found."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from dgutils.feeding import Batch
 from dgutils.network import Network
 from dgutils.settings import Settings
+from dgutils.settings.profile_values import Situation
+from dgutils.settings.schema import BACKBONES, METHOD_SPECIFIC, idle
 from dgutils.sources import Sources
-from dgutils.training import Loss
+from dgutils.training.feeding import Batch
+from dgutils.training.loop import Loss
 
 __all__ = ["Method"]
 
@@ -28,15 +30,46 @@ def cross_entropy(network: Network, batch: Batch, settings: Settings) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """A loss and a policy are enough. The other fields are for methods with more stages."""
+    """A name and a loss are enough."""
 
     name: str
     loss: Loss = cross_entropy
-    policy: str = "conservative"
-    network: type[Network] = Network
-    # Fills in settings that depend on the source labels.
-    adapt: Callable[[Settings, Sources], Settings] | None = None
-    # A stage on the finished backbone's features. What it returns is stored as the run's notes.
-    finish: Callable[[Any, SourceFeatures, Sources, Settings], dict[str, Any]] | None = None
-    builds_on: str | None = None  # take that method's trained network, and only `finish`
     revision: int | str = 1  # change it with the method's code, so that stored runs are not reused
+    citation: str = ""
+    colour: str = "#000000"
+
+    options: type[Settings] = Settings  # a subclass adds the method's own
+    reads: Collection[str] = ()  # those of `METHOD_SPECIFIC` that it uses
+    # Where a search looks: for an option or a setting, a list or a SciPy distribution.
+    space: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    tuning: Callable[[Situation], dict[str, Any]] | None = None  # its changes to a profile
+
+    policy: str = "conservative"
+    sampler: str = "shuffled"
+    network: type[Network] = Network  # a subclass adds layers and hooks
+    needs: Collection[Literal["early layers", "augmentation"]] = ()
+
+    # Fills in settings that depend on the sources.
+    adapt: Callable[[Any, Sources], Settings] | None = None
+    # A stage on the finished backbone's features. What it returns is stored as the run's notes.
+    finish: Callable[[Any, SourceFeatures, Sources, Any], dict[str, Any]] | None = None
+    builds_on: str | None = None  # take that method's trained network, and only `finish`
+
+    def unread(self, settings: Settings) -> set[str]:
+        """The settings that cannot change its run, and so stay out of the run's id."""
+        return idle(settings) | (set(METHOD_SPECIFIC) - set(self.reads))
+
+    def obstacle(self, settings: Settings) -> str:
+        """Why it cannot apply under these settings; empty if it can."""
+        if "early layers" in self.needs:
+            if settings.frozen:
+                return f"{self.name} works on early layers, which a frozen backbone does not train."
+            if settings.backbone == "dinov2-small" or settings.backbone not in BACKBONES:
+                return f"{self.name} needs the early layers of small-cnn, a ResNet or an AlexNet."
+        augments = "augmentation" in self.needs or settings.policy not in ("auto", "none")
+        if settings.frozen and not settings.views and augments:
+            return (
+                f"{self.name} has nothing to augment: this frozen backbone caches one clean view. "
+                "Set views=1, or more."
+            )
+        return ""

@@ -5,13 +5,14 @@ import math
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.stats import loguniform
 from torch import Tensor, nn
 
-from dgutils.feeding import Batch
 from dgutils.methods.method import Method
 from dgutils.network import Network
 from dgutils.settings import Settings
 from dgutils.sources import Sources
+from dgutils.training.feeding import Batch
 
 __all__: list[str] = []
 
@@ -74,8 +75,7 @@ class AdversarialNetwork(Network):
         self.memory["weights"] = cluster_weights(found.bincount(minlength=count))
 
 
-def adversarial_loss(network: Network, batch: Batch, settings: Settings) -> Tensor:
-    assert isinstance(network, AdversarialNetwork)
+def adversarial_loss(network: AdversarialNetwork, batch: Batch, settings: Settings) -> Tensor:
     features, alpha = network.features(batch.images), ramp(batch.progress)
     logits = network.classify(features).float()
     guessed = network.critic(reverse_gradient(features, alpha * settings.adversary_weight)).float()
@@ -85,4 +85,14 @@ def adversarial_loss(network: Network, batch: Batch, settings: Settings) -> Tens
     return F.cross_entropy(logits, batch.labels) + domain + alpha * entropy
 
 
-MMLD = Method(name="mmld", loss=adversarial_loss, network=AdversarialNetwork)
+MMLD = Method(
+    name="mmld",
+    loss=adversarial_loss,
+    citation="Matsuura and Harada, Domain Generalization Using a Mixture of Multiple Latent "
+    "Domains, 2020",
+    colour="#009E73",
+    reads=("clusters", "adversary_weight"),
+    space={"clusters": [2, 3, 4], "adversary_weight": loguniform(0.03, 3)},
+    network=AdversarialNetwork,
+    needs=["early layers"],
+)

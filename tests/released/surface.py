@@ -7,8 +7,7 @@ from importlib import import_module
 
 import dgutils
 from dgutils import cli
-from dgutils.batch import SHIPPED, read_notebook
-from dgutils.parameters import declared
+from dgutils.batch.notebook_files import SHIPPED, declared, read_notebook
 from dgutils.settings import Settings
 
 
@@ -33,10 +32,12 @@ def members(kind):
 def names():
     """Each name in an `__all__`, and each member of a class, with its arguments if it has any."""
     modules = [each.name for each in pkgutil.walk_packages(dgutils.__path__, "dgutils.")]
+    modules += [f"dgutils.{name}" for name in dgutils._SHORT_NAMES]
+    homes = {f"dgutils.{home}" for home in dgutils._SHORT_NAMES.values()}
     found = {}
-    for module in map(import_module, ["dgutils", *(m for m in modules if "__main__" not in m)]):
-        for name in getattr(module, "__all__", ()):
-            found[path := f"{module.__name__}.{name}"] = value = getattr(module, name)
+    for module in ["dgutils", *(m for m in modules if "__main__" not in m and m not in homes)]:
+        for name in getattr(import_module(module), "__all__", ()):
+            found[path := f"{module}.{name}"] = value = getattr(import_module(module), name)
             if inspect.isclass(value):
                 found |= {f"{path}.{member}": each for member, each in members(value)}
     return {

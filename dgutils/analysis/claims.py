@@ -1,0 +1,198 @@
+"""What the papers claim and print, and the verdict that rows of results give on each claim."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dgutils.analysis.arms import COMPARABLE, split_variants
+from dgutils.analysis.stats import (
+    LEVEL,
+    Estimate,
+    Interval,
+    holm_levels,
+    paired_bootstrap,
+    pooled,
+)
+from dgutils.methods import BUILT_IN
+
+__all__: list[str] = []
+
+
+class Claim(NamedTuple):
+    text: str
+    winner: str
+    loser: str
+    only_for: str = ""  # the one backbone, or kind of image, that the paper makes it about
+    primary: bool = False
+
+
+CLAIMS = [
+    Claim("DASCL beats ERM (Tables I, II)", "dascl", "erm", primary=True),
+    Claim("DASCL beats MMLD (I, II)", "dascl", "mmld"),
+    Claim("Augmentation alone helps (IV)", "erm+aug", "erm", "AlexNet"),
+    Claim("The contrastive loss alone helps (IV)", "erm+cl", "erm", "AlexNet"),
+    Claim("The loss adds to augmentation (IV)", "dascl", "erm+aug", "AlexNet"),
+    Claim("Augmentation adds to the loss (IV)", "dascl", "erm+cl", "AlexNet"),
+    Claim("Tuned augmentation beats weak (V)", "dascl", "dascl (policy=weak)", "radiographs"),
+    Claim("Tuned augmentation beats strong (V)", "dascl", "dascl (policy=strong)", "radiographs"),
+    Claim("Strong augmentation hurts ERM (V)", "erm", "erm+aug (policy=strong)", "radiographs"),
+    Claim("DASCL survives strong augmentation (V)", "dascl (policy=strong)", "erm", "radiographs"),
+    Claim("A projector of 128 does harm (Fig. 7)", "dascl", "dascl (projector=128)", "AlexNet"),
+    Claim("A projector of 512 does harm (Fig. 7)", "dascl", "dascl (projector=512)", "AlexNet"),
+    Claim("GNNDM beats ERM (its Tables 1, 2)", "gnndm", "erm", primary=True),
+    Claim("GNNDM beats MMLD (its 1, 2)", "gnndm", "mmld"),
+    Claim("GNNDM's search helps its classifier", "gnndm", "ddmn", primary=True),
+]
+UNTESTED, UNJUDGED = "not tested here", "not judged"
+DOMAINS = {
+    "pacs": ["art_painting", "cartoon", "photo", "sketch"],
+    "vlcs": ["caltech", "labelme", "pascal", "sun"],
+}
+# The papers' own numbers, and not ours.
+PRINTED = {
+    "pacs": [
+        ("resnet18", "erm", "DASCL II", 77.95, 74.88, 96.32, 66.81, 78.99),
+        ("resnet18", "mmld", "DASCL II", 81.28, 77.16, 96.09, 72.29, 81.83),
+        ("resnet18", "dascl", "DASCL II", 82.26, 78.16, 96.25, 76.60, 83.32),
+        ("resnet18", "gnndm", "GNNDM 1", 84.32, 79.68, 96.69, 80.21, 85.22),
+        ("alexnet", "erm", "DASCL I", 68.14, 70.19, 88.89, 61.07, 72.06),
+        ("alexnet", "erm+aug", "DASCL IV", 70.21, 70.49, 89.40, 71.11, 75.41),
+        ("alexnet", "erm+cl", "DASCL IV", 70.16, 70.86, 89.22, 64.25, 73.63),
+        ("alexnet", "mmld", "DASCL I", 69.27, 72.83, 88.98, 66.44, 74.38),
+        ("alexnet", "dascl", "DASCL I", 71.71, 71.55, 89.80, 72.77, 76.41),
+        ("alexnet", "gnndm", "GNNDM 1", 71.23, 74.16, 90.90, 70.81, 76.77),
+    ],
+    "vlcs": [
+        ("alexnet", "erm", "GNNDM 2", 96.45, 60.03, 70.41, 62.63, 72.38),
+        ("alexnet", "mmld", "GNNDM 2", 96.66, 58.77, 71.96, 68.13, 73.88),
+        ("alexnet", "gnndm", "GNNDM 2", 97.09, 65.01, 73.17, 68.22, 75.87),
+    ],
+}
+
+
+def printed(data: str) -> pd.DataFrame:
+    """The accuracies that the papers print for "pacs" or "vlcs"."""
+    columns = ["Backbone", "Method", "Table", *DOMAINS[data], "Average"]
+    return pd.DataFrame(PRINTED[data], columns=columns)
+
+
+def groups(runs: pd.DataFrame) -> dict[tuple[str, str, str], pd.DataFrame]:
+    """Runs that can be compared, by data, backbone and profile, with a name in `arm` for each."""
+    grouped = runs.groupby(list(COMPARABLE), sort=False)
+    papers_first = sorted(
+        grouped, key=lambda item: item[0][1] not in ("resnet18", "alexnet", "caffenet")
+    )
+    return {key: _with_arms(group) for key, group in papers_first}
+
+
+def _with_arms(group: pd.DataFrame) -> pd.DataFrame:
+    """An arm is a method and its settings, less the settings that all the rows share."""
+    own = split_variants(list(group["variant"]))[0]
+    arms = [f"{m} ({v})" if v else m for m, v in zip(group["method"], own, strict=True)]
+    places = {method: place for place, method in enumerate(BUILT_IN)}
+    named = group.assign(arm=arms, own=own, place=group["method"].map(places))
+    named = named.drop_duplicates(["arm", "target", "seed"], keep="last")
+    return named.sort_values(["own", "place"], kind="stable").drop(columns=["own", "place"])
+
+
+def rule(lead: Interval, published: float | None = None) -> str:
+    """The verdict on any claim of a lead, given the lead that its paper prints."""
+    if lead.low > 0:
+        return "supported"
+    if lead.high < 0:
+        return "reversed"
+    if published is not None and published > lead.high:
+        return "smaller than published"
+    return "inconclusive"
+
+
+def judge(group: pd.DataFrame, winner: str, loser: str, level: float = LEVEL) -> dict[str, object]:
+    """One arm's lead over another, on the targets and seeds that both have run."""
+    ours, theirs = (group[group["arm"] == arm] for arm in (winner, loser))
+    pairs = ours.merge(theirs, on=["target", "seed"], suffixes=("", "_loser"))
+    if pairs.empty or pairs[["correct", "correct_loser"]].isna().any(axis=None):
+        return {"Verdict": UNTESTED}
+    pairs["lead"] = 100.0 * pairs["correct"] - 100.0 * pairs["correct_loser"]  # for each image
+    by_target = {name: np.stack(own["lead"]) for name, own in pairs.groupby("target")}
+    over_images = paired_bootstrap(leads.mean(axis=0) for leads in by_target.values())
+    over_seeds = _over_seeds({name: leads.mean(axis=1) for name, leads in by_target.items()}, group)
+    estimate = (over_seeds or Estimate(over_images.mean, 0)).plus(over_images)
+    published = _published_lead(group, winner, loser, list(by_target))
+    return {
+        "Verdict": rule(estimate.interval(level), published),
+        "Lead": estimate.interval(level),
+        "Paper's": "–" if published is None else round(published, 1),
+        "Detectable": round(estimate.detectable(level), 1),
+        "Over images": over_images,
+        "Over seeds": over_seeds.interval() if over_seeds else "one seed",
+        "Targets": str(len(by_target)),
+        "Seeds": str(min(map(len, by_target.values()))),
+        "p": estimate.p_value(),
+    }
+
+
+def _over_seeds(leads: dict[str, np.ndarray], group: pd.DataFrame) -> Estimate | None:
+    """Short of two seeds on each target, borrow the spread of the arms that have several."""
+    counts = pd.Series(leads).map(len)
+    if counts.min() > 1:
+        return pooled(list(leads.values()))
+    second_stages = [name for name, method in BUILT_IN.items() if method.builds_on]
+    own = group[~group["method"].isin(second_stages)]  # another's network is no second opinion
+    arms = own.groupby(["target", "arm"])["accuracy"]
+    freedom = (arms.count() - 1).groupby("target").sum().reindex(counts.index, fill_value=0)
+    if freedom.min() == 0:
+        return None
+    squares = (arms.var(ddof=0) * arms.count()).groupby("target").sum()[counts.index]
+    error = np.sqrt((2 * squares / freedom / counts).sum()) / len(counts)  # both arms vary
+    return Estimate(float(pd.Series(leads).map(np.mean).mean()), float(error), int(freedom.sum()))
+
+
+def _setting(group: pd.DataFrame) -> tuple[str, str]:
+    data, backbone = group[["data", "backbone"]].iloc[0]
+    return data, backbone.replace("caffenet", "alexnet")
+
+
+def _published_lead(
+    group: pd.DataFrame, winner: str, loser: str, targets: list[str]
+) -> float | None:
+    """From the papers' figures for these targets, since some printed averages are wrong."""
+    data, backbone = _setting(group)
+    if not set(targets) <= set(DOMAINS.get(data, ())):
+        return None
+    theirs = printed(data).set_index(["Backbone", "Method"])[targets].mean(axis=1)
+    if (backbone, winner) in theirs.index and (backbone, loser) in theirs.index:
+        return float(theirs[backbone, winner] - theirs[backbone, loser])
+    return None
+
+
+def verdicts(group: pd.DataFrame) -> pd.DataFrame:
+    """A row for each claim, in points. The three primary ones share their 5% by Holm's rule.
+
+    On the papers' benchmarks, a claim that they make of something else is measured, but not judged.
+    """
+    data, backbone = _setting(group)
+    # With nothing to augment, dascl is erm+cl under another name, and tests none of its claims.
+    group = group[~((group["method"] == "dascl") & group.apply(_sees_one_view, axis=1))]
+    primary = [claim for claim in CLAIMS if claim.primary]
+    p_values = pd.DataFrame({"p": 1} | judge(group, c.winner, c.loser) for c in primary)["p"]
+    levels = dict(zip(primary, holm_levels(list(p_values)), strict=True))
+    rows = []
+    for claim in CLAIMS:
+        row = judge(group, claim.winner, claim.loser, levels.get(claim, LEVEL))
+        if "Lead" in row and data in DOMAINS and claim.only_for.lower() not in ("", backbone):
+            row["Verdict"] = f"{UNJUDGED}: about {claim.only_for}"
+        rows.append({"Claim": claim.text} | row)
+    columns = ["Claim", "Verdict", "Lead", "Paper's", "Detectable", "Over images", "Over seeds"]
+    return pd.DataFrame(rows).reindex(columns=[*columns, "Targets", "Seeds"])
+
+
+def widest(verdict: pd.Series) -> Interval:
+    """The interval that a verdict rests on, which covers both images and seeds."""
+    return verdict["Lead"]
+
+
+def _sees_one_view(run: pd.Series) -> bool:
+    changed = dict(part.partition("=")[::2] for part in run["variant"].split("; "))
+    frozen = changed.get("frozen", str(run["backbone"] == "dinov2-small")) == "True"
+    return frozen and "views" not in changed

@@ -1,0 +1,166 @@
+"""One notebook's jobs: its grid spread out, and each point checked.
+
+The methods are imported on first use, so that the command line starts without torch.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+from nbformat import NotebookNode
+
+from dgutils.batch.assignments import Values, anchored, merged
+from dgutils.batch.notebook_files import declared, registered
+from dgutils.errors import UserError, did_you_mean
+from dgutils.settings import Settings
+from dgutils.settings.run_plan import (
+    PARAMETERS,
+    Planned,
+    RunPlan,
+    chosen_targets,
+    read_names,
+    read_plan,
+    setting_names,
+)
+
+__all__: list[str] = []
+
+LISTS = ("seeds", "targets", "methods")  # a grid hands these over as one-item lists
+MOST_PAGES = 2000
+
+
+@dataclass(frozen=True)
+class Job:
+    """One execution of one notebook, which becomes one page."""
+
+    page: str  # the file's name
+    label: str  # its place in the grid, if it has one
+    path: Path
+    notebook: NotebookNode
+    parameters: Values
+    plan: RunPlan
+    own_methods: tuple[str, ...] = ()  # those of the plan's that only its kernel knows
+    summary: bool = False  # it waits for the other pages
+
+    def describe(self) -> str:
+        return f"{self.path.stem} ({self.label})" if self.label else self.path.stem
+
+
+def built_in_settings() -> list[str]:
+    from dgutils.methods import BUILT_IN
+
+    return setting_names(BUILT_IN.values())
+
+
+def jobs_of(
+    path: Path,
+    notebook: NotebookNode,
+    given: Values,
+    grid: list[str],
+    own_methods: list[str],
+    taken: Collection[str],
+) -> Iterator[Job]:
+    """A job for each point of the grid. The first key changes slowest.
+
+    `taken` holds the parameters of all the batch's notebooks.
+    """
+    takes, settings = declared(notebook), built_in_settings()
+    shared = {key: takes[key] for key in PARAMETERS if takes.get(key, ...) is not ...}
+    defaults = anchored({k: v for k, v in merged(shared).items() if k not in given}, path.parent)
+    own = _own_methods(notebook, own_methods, given)
+    # Only the kernel knows the options of a user's method, so there any other key may be one.
+    known = {*PARAMETERS, *settings, *taken}
+    options = [key for key in defaults | given if key not in known] if own else []
+    methods = _known_methods([*own, *own_methods], options)
+    settings += [*options, *merged({"settings": shared.get("settings")})]
+
+    def is_setting(key: str) -> bool:
+        if key in PARAMETERS or key not in settings:
+            return False
+        return key not in takes or ("settings" in takes and key in Settings.model_fields)
+
+    for key in grid:
+        if key == "settings":
+            raise UserError("Put each setting in the grid by its own name, such as lr.")
+        if key not in takes and not (is_setting(key) and "settings" in takes):
+            hint = did_you_mean(key, [*takes, *(settings if "settings" in takes else ())])
+            raise UserError(f"The grid varies {key}, but {path.name} has no such parameter.{hint}")
+        if given.get(key, []) == []:
+            raise UserError(f"The grid has no values left for {key}.")
+    axes = {key: given[key] if isinstance(given[key], list) else [given[key]] for key in grid}
+
+    def plan_for(point: Values) -> RunPlan:
+        values = merged(defaults, given, point)
+        plan = read_plan(
+            **{key: values[key] for key in PARAMETERS if key in values},
+            settings={k: v for k, v in values.items() if is_setting(k)},
+            known_methods=methods,
+        )
+        if plan.targets or "targets" in grid or "data" in given:
+            return replace(plan, targets=chosen_targets(plan, _domains(plan.data)))
+        return plan
+
+    plain = [key for key in grid if key not in LISTS]
+    points: list[tuple[Any, RunPlan]] = []
+    for choice in islice(product(*(enumerate(axes[key]) for key in plain)), MOST_PAGES + 1):
+        # The data of a point decides what `targets: all` stands for.
+        plan = plan_for({key: value for key, (_, value) in zip(plain, choice, strict=True)})
+        chosen = {key: [item] for key, item in zip(plain, choice, strict=True)}
+        ranges = (chosen.get(key) or enumerate(getattr(plan, key)) for key in grid)
+        points += [
+            (point, plan) for point in islice(product(*ranges), MOST_PAGES + 1 - len(points))
+        ]
+    for point, plan in sorted(points, key=lambda pair: [place for place, _ in pair[0]]):
+        here = {key: value for key, (_, value) in zip(grid, point, strict=True)}
+        narrowed: Values = {key: (here[key],) for key in LISTS if key in here}
+        plan = replace(plan, **narrowed)
+        values = given | here
+        values |= {key: list(getattr(plan, key)) or "all" for key in LISTS if key in values}
+        values |= {"settings": plan.settings} if any(map(is_setting, values)) else {}
+        label = ", ".join(_word(key, value) for key, value in reversed(here.items()))
+        passed = {key: values[key] for key in takes if key in values}
+        own_here = tuple(name for name in plan.methods if name in own)
+        yield Job("", label, path, notebook, passed, plan, own_here)
+
+
+def _own_methods(notebook: NotebookNode, listed: list[str], given: Values) -> list[str]:
+    """Those that the notebook registers, names for itself, or is asked for from `own_methods`."""
+    from dgutils.methods import BUILT_IN, RESERVED
+
+    default = declared(notebook).get("methods", ...)
+    named = () if default is ... else read_names("methods", default)
+    asked = {
+        name.casefold() for name in read_names("methods", given.get("methods", named or "erm"))
+    }
+    found = [
+        *registered(notebook),
+        *(name for name in named if name.casefold() not in BUILT_IN),
+        *(name for name in listed if name.casefold() in asked),
+    ]
+    return [name for name in found if name.casefold() not in RESERVED]
+
+
+def _known_methods(own: list[str], options: list[str]) -> dict[str, Planned]:
+    """Ours, and a stand-in for each of the user's, which wins if the two share a name."""
+    from dgutils.methods import BUILT_IN, RESERVED, Registered, settings_with
+
+    kind = settings_with(dict.fromkeys(options))
+    theirs = {n: Registered(name=n, options=kind) for n in own if n.casefold() not in RESERVED}
+    shadowed = {name.casefold() for name in theirs}
+    return {**{name: BUILT_IN[name] for name in BUILT_IN if name not in shadowed}, **theirs}
+
+
+def _word(key: str, value: object) -> str:
+    if key in ("methods", "targets", "backbone", "data"):
+        return Path(str(value)).name if key == "data" else str(value)
+    return f"{'seed' if key == 'seeds' else key} {value}"
+
+
+@cache
+def _domains(source: str) -> list[str]:
+    from dgutils.data import domain_names
+
+    return list(domain_names(source))

@@ -1,0 +1,116 @@
+"""Writes a batch's folder: a page for each notebook, index.html and results.csv."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from nbformat import NotebookNode
+
+from dgutils._version import __version__
+from dgutils.batch.files import PageBatch
+from dgutils.batch.jobs import Job
+from dgutils.batch.notebook_files import declared
+from dgutils.batch.page import Page, title_of
+from dgutils.batch.score_tables import comparisons, summary
+from dgutils.data.home import write_atomically
+from dgutils.data.results import DETAILS, ResultRow, write_csv
+from dgutils.errors import UserError
+
+__all__: list[str] = []
+
+SIGNATURE = b'<meta name="generator" content="dgutils'
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Job
+    notebook: NotebookNode  # executed, as far as it got
+    error: str  # empty if it ran to its end
+    seconds: float
+    rows: Sequence[ResultRow] = ()  # the runs that it asked for
+
+
+def claim(out: Path, batch: PageBatch) -> None:
+    """Make sure that the report can be written, and over nothing but an earlier report."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        reason = "it is a file" if out.is_file() else error.strerror
+        raise UserError(f"Cannot write the report to {out}: {reason}.") from None
+    for name in ("index.html", "results.csv", "details.csv", *(job.page for job in batch.jobs)):
+        proof = out / ("index.html" if name.endswith(".csv") else name)
+        if (out / name).exists() and not (proof.is_file() and SIGNATURE in proof.read_bytes()):
+            raise UserError(f"{out / name} is not part of a report. Move it, or change --out.")
+
+
+def write_page(out: Path, batch: PageBatch, outcome: Outcome, linked: Sequence[Job]) -> None:
+    job = outcome.job
+    page = Page(job.path.parent, {other.path.stem: other.page for other in reversed(linked)})
+    for cell in outcome.notebook.cells:
+        page.add(cell)
+    position = [other.page for other in linked].index(job.page)
+    following = linked[position + 1 : position + 2]
+    html = _TEMPLATES["page"].render(batch=batch, outcome=outcome, page=page, following=following)
+    write_atomically(out / job.page, html.encode(errors="replace"))
+
+
+def write_index(
+    out: Path, batch: PageBatch, done: Sequence[Outcome], rows: Sequence[ResultRow]
+) -> None:
+    ended = {outcome.job.page for outcome in done}
+    waiting = [job for job in batch.jobs if job.page not in ended]
+    failed = [outcome for outcome in done if outcome.error]
+    unfinished = [outcome.job for outcome in failed] + waiting
+    owed = [job.plan for job in unfinished if "methods" in declared(job.notebook)]
+    html = _TEMPLATES["index"].render(
+        batch=batch,
+        done=done,
+        failed=failed,
+        waiting=waiting,
+        comparisons=comparisons(rows, owed),
+        counts=run_counts(rows),
+    )
+    write_atomically(out / "index.html", html.encode(errors="replace"))
+    if rows or (out / "results.csv").exists():
+        write_csv(rows, out / "results.csv")
+        write_csv(rows, out / "details.csv", DETAILS)
+
+
+def run_counts(rows: Sequence[ResultRow]) -> str:
+    trained = sum(row["trained"] for row in rows)
+    return f"Runs: {trained} trained, {len(rows) - trained} from the store."
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def _facts(job: Job) -> dict[str, str]:
+    """The data, backbone and profile, where the notebook takes them. Paths stay private."""
+    known = declared(job.notebook) | job.parameters
+    keys = [key for key in ("data", "backbone", "profile") if known.get(key, ...) is not ...]
+    return {key: Path(getattr(job.plan, key)).name for key in keys}
+
+
+_JINJA = Environment(
+    loader=PackageLoader("dgutils.batch"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_JINJA.globals |= {"version": __version__, "today": date.today, "summary": summary}
+_JINJA.filters |= {
+    "duration": duration,
+    "facts": _facts,
+    "heading": lambda job: title_of(job.notebook) or job.path.stem,
+}
+_TEMPLATES = {Path(name).stem: _JINJA.get_template(name) for name in _JINJA.list_templates()}

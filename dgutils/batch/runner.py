@@ -1,0 +1,166 @@
+"""Runs a batch's jobs, in turn, side by side or on Slurm, and keeps its report up to date."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from contextlib import closing
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from queue import SimpleQueue
+from shutil import get_terminal_size, which
+
+from nbformat.v4 import new_notebook
+
+from dgutils.batch import cluster, kernel, report
+from dgutils.batch.files import PageBatch
+from dgutils.batch.jobs import Job
+from dgutils.batch.report import Outcome
+from dgutils.data.results import ResultRow, once_each
+
+__all__: list[str] = []
+
+SECONDS_BETWEEN_LOG_LINES = 30
+Outcomes = Generator[Outcome, None, None]
+
+
+def run_batch(batch: PageBatch, out: Path, at_once: int = 1, executor: str = "local") -> bool:
+    """Write the report to `out`, and say whether every notebook ran to its end."""
+    if executor == "slurm":
+        cluster.check_present()
+    report.claim(out, batch)
+    if batch.unused:
+        print(f"No notebook of this batch takes {', '.join(batch.unused)}.", file=sys.stderr)
+    ended: dict[str, Outcome] = {}
+
+    def write_index() -> list[ResultRow]:
+        done = [ended[job.page] for job in batch.jobs if job.page in ended]
+        rows = once_each(row for outcome in done for row in outcome.rows)
+        report.write_index(out, batch, done, rows)
+        return rows
+
+    progress = _Progress(len(batch.jobs))
+    write_index()
+    try:
+        with closing(_outcomes(batch, out, at_once, executor, progress)) as outcomes:
+            for outcome in outcomes:
+                ended[outcome.job.page] = outcome
+                write_index()
+                report.write_page(out, batch, outcome, batch.jobs)
+                progress.finish(outcome)
+                if outcome.error == kernel.INTERRUPTED:
+                    raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        written = [job for job in batch.jobs if job.page in ended]
+        for outcome in ended.values():  # so that no page links to one that was never written
+            report.write_page(out, batch, outcome, written)
+        write_index()
+        raise
+    finally:
+        print(f"Report: {out / 'index.html'}")
+    print(report.run_counts(write_index()))
+    if failed := [job.describe() for job in batch.jobs if ended[job.page].error]:
+        print(f"Failed: {'; '.join(failed)}.", file=sys.stderr)
+    return not failed
+
+
+def _outcomes(
+    batch: PageBatch, out: Path, at_once: int, executor: str, progress: "_Progress"
+) -> Outcomes:
+    spread = [job for job in batch.jobs if not job.summary]
+    if executor == "slurm":
+        work = partial(kernel.execute, out=out)
+        limit = at_once if at_once > 1 else len(spread)
+        with closing(cluster.run_array(work, spread, batch.slurm, out / "slurm", limit)) as array:
+            for job, outcome, trouble in array:
+                yield Outcome(job, new_notebook(), trouble, 0) if trouble else outcome
+    elif at_once > 1:
+        yield from _side_by_side(spread, out, min(at_once, max(len(spread), 1)))
+    else:
+        spread = []
+    for job in batch.jobs[len(spread) :]:
+        progress.begin(job)
+        yield kernel.execute(job, out, tell=progress.update)
+
+
+def _side_by_side(jobs: Sequence[Job], out: Path, at_once: int) -> Outcomes:
+    free: SimpleQueue[dict[str, str]] = SimpleQueue()
+    for share in hardware_shares(at_once):
+        free.put(share)
+
+    def work(job: Job) -> Outcome:
+        share = free.get()
+        try:
+            return kernel.execute(job, out, share)
+        finally:
+            free.put(share)
+
+    with ThreadPoolExecutor(at_once) as pool:
+        futures = [pool.submit(work, job) for job in jobs]
+        try:
+            yield from (future.result() for future in as_completed(futures))
+        finally:
+            # Again and again, since a kernel may be starting just now.
+            while running := [f for f in futures if not (f.cancel() or f.done())]:
+                for process in list(kernel.RUNNING):
+                    process.kill()
+                wait(running, timeout=0.2)
+
+
+def hardware_shares(count: int) -> list[dict[str, str]]:
+    """For each of `count` kernels, an even share of the cores and, in turn, one of the GPUs."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    share = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(1, cores // count)))}
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if gpus is None and which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        listed = subprocess.run(query, capture_output=True, text=True).stdout.split()
+        gpus = ",".join(name for name in listed if name.startswith("GPU-"))
+    if not gpus:
+        return [share] * count
+    return [share | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in islice(cycle(gpus.split(",")), count)]
+
+
+class _Progress:
+    """One line that is redrawn on a terminal, and an occasional new line in a log."""
+
+    def __init__(self, total: int) -> None:
+        self.total, self.name = total, ""
+        self.gaps: list[float] = []  # between one page's end and the next
+        self.last = self.shown = time.monotonic()
+
+    def begin(self, job: Job) -> None:
+        self.name = f"[{len(self.gaps) + 1}/{self.total}] {job.describe()}"
+        self._show(self.name)
+
+    def update(self, detail: str) -> None:
+        if sys.stderr.isatty() or time.monotonic() - self.shown >= SECONDS_BETWEEN_LOG_LINES:
+            self._show(f"{self.name}: {detail}{self._left()}")
+
+    def finish(self, outcome: Outcome) -> None:
+        self.gaps.append(time.monotonic() - self.last)
+        self.last += self.gaps[-1]
+        self._show("")
+        state = (
+            f"{'FAILED after' if outcome.error else 'done in'} {report.duration(outcome.seconds)}"
+        )
+        line = f"[{len(self.gaps)}/{self.total}] {outcome.job.describe()}: {state}{self._left()}"
+        print(line, *([outcome.error] if outcome.error else []), sep="\n    ", file=sys.stderr)
+
+    def _left(self) -> str:
+        # The latest pages say most: a resumed batch opens with runs that come from the store.
+        recent = self.gaps[-8:]
+        usual = sum(recent) / max(len(recent), 1)
+        left = usual * (self.total - len(self.gaps)) - min(usual, time.monotonic() - self.last)
+        return f"; about {report.duration(left)} left" if left > 0 else ""
+
+    def _show(self, line: str) -> None:
+        self.shown = time.monotonic()
+        if sys.stderr.isatty():
+            print(f"\r\x1b[K{line[: get_terminal_size().columns - 1]}", end="", file=sys.stderr)
+            sys.stderr.flush()
+        elif line:
+            print(line, file=sys.stderr)

@@ -1,0 +1,64 @@
+"""What every reader returns: one row per image, and the rules for names."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from dgutils.errors import UserError
+
+__all__: list[str] = []
+
+MAX_ROWS = 1_000_000
+MAX_CLASSES = 10_000
+# Left by exports and by pasting. The joiners that some scripts spell with are not among them.
+INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+
+
+class ImageEntry(NamedTuple):
+    domain: str
+    label: str
+    path: str  # as shown to the user
+    content: Path | bytes
+    group: str = ""
+    split: str = ""  # the train, test or full folder that it lay in
+    origin: str = ""  # the manifest's line
+
+
+def check_count(count: int, source: Path) -> None:
+    if count > MAX_ROWS:
+        raise UserError(f"{source} holds more than {MAX_ROWS:,} images, which is the limit.")
+
+
+def fold(name: str) -> str:
+    """What is left of a name without its case, padding, full stop and way of writing letters."""
+    return _plain(name).casefold()
+
+
+def _plain(name: str) -> str:
+    name = _tidy(unicodedata.normalize("NFKC", name))
+    return name.rstrip(". ") or name
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(INVISIBLE.sub("", name).split()))
+
+
+def number(values: Iterable[str]) -> tuple[list[str], list[int]]:
+    """The distinct names in order, and each value's index among them."""
+    values = list(values)
+    # Of several spellings the last in this order is shown: `dog`, not `Dog` or `dog.`.
+    ordered = sorted(set(values), key=lambda name: (_tidy(name) == _plain(name), _tidy(name)))
+    folded = {value: fold(value) for value in ordered}
+    spellings = {key: _tidy(value) for value, key in folded.items()}
+    keys = sorted(spellings, key=lambda key: (key.zfill(40) if key.isdecimal() else key, key))
+    index = {key: position for position, key in enumerate(keys)}
+    return [spellings[key] for key in keys], [index[folded[value]] for value in values]
+
+
+def some(items: Iterable[str], limit: int = 20, separator: str = ", ") -> str:
+    """A list for a message, cut short when it is long."""
+    items = list(items)
+    more = [f"and {len(items) - limit:,} more"] if len(items) > limit else []
+    return separator.join(items[:limit] + more)

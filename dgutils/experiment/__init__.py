@@ -1,0 +1,5 @@
+"""Leaving one domain out. Only this package holds a target's labels, to score a run."""
+
+from dgutils.experiment.study import Study
+
+__all__ = ["Study"]

@@ -1,0 +1,147 @@
+"""Training a run on its sources, and storing it. The target is neither opened nor scored here."""
+
+import time
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dgutils.augment import FIXED_POLICIES, Policy
+from dgutils.experiment import loss_inputs, reference
+from dgutils.experiment.identity import RunSpec, body_name
+from dgutils.experiment.store import Fitted, Run, stored_run
+from dgutils.methods import Registered
+from dgutils.methods.method import Method, SourceFeatures
+from dgutils.network import Network
+from dgutils.network.runtime import choose_device, device_name, peak_memory_gb, seeded
+from dgutils.network.weights import load_pretrained
+from dgutils.realism import Derivation
+from dgutils.settings import Settings
+from dgutils.sources import Images
+from dgutils.sources.scores import score
+from dgutils.training import History, fit
+from dgutils.training.loop import Weights
+
+__all__: list[str] = []
+
+
+def fitted(spec: RunSpec) -> tuple[Run, Network | None]:
+    """The run, from the store if it is there. If not, its network comes with it."""
+    return stored_run(spec.identity, spec.settings.device, lambda file: _fit(spec, file))
+
+
+def derivation(spec: RunSpec) -> Derivation:
+    """What the realism test finds on the run's sources."""
+    return reference.derivation(spec, lambda: fitted(spec.reference)[0])
+
+
+def untrained(
+    method: Method, settings: Settings, n_classes: int, seed: int, base: Run | None = None
+) -> Network:
+    device = choose_device(settings.device)
+    with seeded(seed, device):
+        network = method.network(settings, n_classes)
+        if base:
+            network.load_state_dict(base.network().state_dict(), strict=False)
+        elif not method.builds_on:
+            load_pretrained(network.backbone.body, settings)
+        network.place(device).after_loading()
+    return network
+
+
+def predictions(
+    part: str, network: Network, images: Images, features: Tensor
+) -> dict[str, np.ndarray]:
+    return {
+        f"{part}_rows": images.rows,
+        f"{part}_labels": images.labels,
+        f"{part}_domains": images.domains,
+        f"{part}_features": features.cpu().numpy(),
+        f"{part}_probabilities": network.probabilities(features),
+    }
+
+
+def embedded(part: str, network: Network, images: Images, base: Run | None) -> Tensor:
+    """A run that builds on another has the same features, and takes them from it."""
+    if base and f"{part}_features" in base.arrays:
+        return torch.as_tensor(base.arrays[f"{part}_features"], device=network.device)
+    return network.embed(images)
+
+
+def _fit(spec: RunSpec, checkpoint: Path) -> Fitted:
+    method, sources, policy = spec.method, spec.sources, _policy(spec)
+    base = fitted(spec.base)[0] if spec.base else None
+    started = time.perf_counter()
+    settings = method.options.model_validate(dict(sources.resolve(spec.settings), policy=policy))
+    settings = method.adapt(settings, sources) if method.adapt else settings
+    network = untrained(method, settings, sources.n_classes, spec.seed, base)
+
+    snapshots: list[Weights] = []
+    if base:
+        history, seconds = base.history, base.record["seconds"]
+    else:
+        before = time.perf_counter()
+        history = _train(spec, network, policy, checkpoint, snapshots)
+        seconds = history.seconds - (time.perf_counter() - before)  # spent before an interruption
+
+    arrays, notes, validation = {}, {}, embedded("val", network, sources.validation, base)
+    if method.finish:
+        known = SourceFeatures(embedded("train", network, sources.train, base), validation)
+        with seeded(spec.seed, network.device):
+            notes = method.finish(network, known, sources, settings)
+        arrays["train_features"] = known.train.cpu().numpy()
+    arrays |= predictions("val", network, sources.validation, validation)
+    val_score = score(settings.metric, arrays["val_probabilities"], arrays["val_labels"])
+    record = _described(spec, settings) | {
+        "scores": {"val_score": val_score},
+        "seconds": round(seconds + time.perf_counter() - started, 1),
+        "notes": notes,
+        "history": asdict(history),
+    }
+    return Fitted(record, network, arrays, snapshots)
+
+
+def _policy(spec: RunSpec) -> Policy:
+    policy, skipped = spec.settings.policy, spec.settings.skip_operations
+    if isinstance(policy, dict):
+        return {str(name): values for name, values in policy.items()}
+    if spec.derives_policy:
+        return derivation(spec).policies[policy]
+    return {name: values for name, values in FIXED_POLICIES[policy].items() if name not in skipped}
+
+
+def _train(
+    spec: RunSpec, network: Network, policy: Policy, checkpoint: Path, snapshots: list[Weights]
+) -> History:
+    method, settings = spec.method, network.settings
+    with loss_inputs.training(method.loss) if isinstance(method, Registered) else nullcontext():
+        return fit(
+            network,
+            spec.sources,
+            method.loss,
+            policy,
+            settings,
+            spec.seed,
+            label=f"{method.name} → {spec.target or 'all'}, seed {spec.seed}",
+            checkpoint=checkpoint,
+            snapshots=snapshots if settings.hindsight and spec.target is not None else None,
+        )
+
+
+def _described(spec: RunSpec, used: Settings) -> dict[str, Any]:
+    return {
+        "method": spec.method.name,
+        "registered": isinstance(spec.method, Registered),
+        "target": spec.target,
+        "seed": spec.seed,
+        "class_names": list(spec.data.class_names),
+        "domain_names": list(spec.data.domain_names),
+        "settings": used.model_dump(mode="json"),
+        "body": body_name(used),
+        "device": device_name(choose_device(used.device), used.precision),
+        "peak_memory_gb": peak_memory_gb(),
+    }

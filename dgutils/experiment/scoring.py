@@ -1,0 +1,88 @@
+"""Scoring a fitted run on its target. Nothing is chosen from here on."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dgutils.data import results
+from dgutils.data.home import locked
+from dgutils.experiment import store
+from dgutils.experiment.fitting import embedded, fitted, predictions
+from dgutils.experiment.identity import RunSpec
+from dgutils.experiment.store import Run
+from dgutils.network import Network
+from dgutils.sources import Sources
+from dgutils.sources.scores import score
+
+__all__: list[str] = []
+
+METRICS = ("accuracy", "balanced_accuracy", "auc")
+
+
+def scored(spec: RunSpec) -> tuple[Run, bool]:
+    """The run with its target's scores, and whether they are new."""
+    run, network = fitted(spec)
+    if spec.target is None or is_scored(run):
+        return run, False
+    base = scored(spec.base)[0] if spec.base else None
+    with locked(run.id):
+        if is_scored(run := store.open_run(run.folder, run.device)):  # by another process
+            return run, False
+        started = time.perf_counter()
+        network, held_out = network or run.network(), spec.images(spec.target)
+        features = embedded("target", network, held_out, base)
+        arrays = predictions("target", network, held_out, features)
+        scores, notes = _scores(arrays["target_probabilities"], held_out.labels), {}
+        if spec.settings.hindsight and not base:
+            chosen, *by_step = _in_hindsight(
+                network, run, replace(spec.sources, validation=held_out)
+            )
+            scores["hindsight"], notes["target_by_step"] = max([chosen, *by_step]) - chosen, by_step
+        record = {
+            "scores": run.record["scores"] | scores,
+            "notes": run.record["notes"] | notes,
+            "seconds": round(run.record["seconds"] + time.perf_counter() - started, 1),
+        }
+        return store.add_scores(run, record, arrays), True
+
+
+def is_scored(run: Run) -> bool:
+    return "accuracy" in run.record["scores"]
+
+
+def result_row(spec: RunSpec, run: Run) -> results.ResultRow:
+    return {
+        "data": spec.data.name,
+        "backbone": spec.settings.backbone,
+        "profile": spec.plan.profile,
+        "method": spec.method.name,
+        "variant": spec.variant,
+        "target": spec.target,
+        "seed": spec.seed,
+        **run.record["scores"],
+        "seconds": run.record["seconds"],
+        "device": run.record["device"],
+        "run_id": run.id,
+    }
+
+
+def _scores(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    values = {metric: score(metric, probabilities, labels) for metric in METRICS}
+    correct = results.pack(probabilities.argmax(axis=1) == labels)
+    defined = {metric: None if np.isnan(value) else value for metric, value in values.items()}
+    return defined | {"n_target": len(labels), "correct": correct}
+
+
+def _in_hindsight(network: Network, run: Run, probe: Sources) -> list[float]:
+    """The target accuracy of the chosen weights, then of every checkpoint. It spoils `network`."""
+
+    def accuracy() -> float:
+        return score("accuracy", network.validate(probe), probe.validation.labels)
+
+    found = [accuracy()]
+    for weights in store.snapshots(run):
+        network.load_state_dict(weights, strict=False)
+        found.append(accuracy())
+    return found

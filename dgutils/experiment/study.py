@@ -1,0 +1,131 @@
+"""`Study`: what notebooks call. It turns a request into a `RunSpec`, and hands that on."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dgutils import realism
+from dgutils.data import domain_names, load_domains, resolve, results
+from dgutils.errors import UserError, unknown
+from dgutils.experiment import fitting, reference
+from dgutils.experiment.identity import RunSpec
+from dgutils.experiment.scoring import result_row, scored
+from dgutils.experiment.store import Run
+from dgutils.methods import METHODS
+from dgutils.methods.method import Method
+from dgutils.model.export import write_model
+from dgutils.network import Network
+from dgutils.network.runtime import choose_device
+from dgutils.settings.run_plan import check_settings, chosen_targets, read_plan, read_seed
+from dgutils.sources import Images, Sources
+
+__all__: list[str] = []
+
+FIXED_FOR_A_STUDY = {"backbone", "weights", "frozen", "size", "image_limit", "skip_unreadable"}
+
+
+class Study:
+    """One data set, backbone and profile. Ask it for a run: it loads it, or trains and stores it.
+
+    The arguments are the notebooks' parameters. Keyword `changes` to a call are further settings.
+    """
+
+    def __init__(
+        self,
+        data: str | Path = "digits",
+        backbone: str = "auto",
+        profile: str = "laptop",
+        methods: Any = ("erm", "dascl"),
+        targets: Any = "all",
+        seeds: Any = (0,),
+        settings: Any = None,
+    ) -> None:
+        source = resolve(data)
+        plan = read_plan(
+            source, backbone, profile, methods, targets, seeds, settings, known_methods=METHODS
+        )
+        self._plan, self.profile = plan, plan.profile
+        self.methods, self.seeds = plan.methods, plan.seeds
+        self.targets = chosen_targets(plan, domain_names(source))
+        self.settings, self.changes = plan.settings_for(), dict(plan.settings)
+        self.device = choose_device(self.settings.device)
+        self.data = load_domains(
+            source, self.settings.size, skip_unreadable=self.settings.skip_unreadable
+        )
+
+    def sources(self, target: str | None) -> Sources:
+        """Every domain but `target`, split; every domain if it is None."""
+        return self._baseline(target).sources
+
+    def images(self, domain: str) -> Images:
+        """A whole domain, to look at or to score on."""
+        return self._baseline(domain).images(domain)
+
+    def untrained(self, method: str = "erm", seed: int = 0) -> Network:
+        """The network as it stands before a run's first step."""
+        settings = self._plan.settings_for(chosen := _method(method))
+        return fitting.untrained(chosen, settings, len(self.data.class_names), seed)
+
+    def run(self, method: str, target: str | None, seed: int | None = None, **changes: Any) -> Run:
+        """Train on every domain but `target`, and score it. With None, train on them all."""
+        spec = self._spec(method, target, seed, **changes)
+        run, is_new = scored(spec)
+        if target is not None:
+            results.record(result_row(spec, run), is_new)
+        return run
+
+    def compare(self, methods: Iterable[str] = (), **changes: Any) -> pd.DataFrame:
+        """A row of results for each method, target and seed."""
+        methods = list(methods) or self.methods
+        wanted = [(m, t, seed) for seed in self.seeds for t in self.targets for m in methods]
+        return pd.DataFrame(
+            result_row(self._spec(*each, **changes), self.run(*each, **changes)) for each in wanted
+        )
+
+    def export(self, method: str, folder: str | Path, target: str | None = None) -> Path:
+        """Write a model for `load_model`, trained on every domain unless `target` is left out."""
+        run = self.run(method, target)
+        return write_model(Path(folder), run.network(), run.record, run.id, self.sources(target))
+
+    def is_stored(self, method: str, target: str | None, seed: int) -> bool:
+        return self._spec(method, target, seed).folder.is_dir()
+
+    def is_derived(self, target: str | None) -> bool:
+        return reference.derivation_file(self._baseline(target).derivation_identity).is_file()
+
+    def obstacle(self, method: str) -> str:
+        """Why a method cannot apply to this backbone; empty if it can."""
+        chosen = METHODS.get(method) or Method(name=method)
+        return chosen.obstacle(self._plan.settings_for(chosen))
+
+    def judge(self, target: str | None) -> realism.Judge:
+        """The realism test's reference model, with the validation images that it judges on."""
+        spec = self._baseline(target)
+        return reference.judge(spec, fitting.fitted(spec.reference)[0])
+
+    def derivation(self, target: str | None) -> realism.Derivation:
+        """What the realism test found on the sources of `target`."""
+        return fitting.derivation(self._baseline(target))
+
+    def _spec(
+        self, method: str, target: str | None, seed: int | None, /, **changes: Any
+    ) -> RunSpec:
+        if target is not None and target not in self.data.domain_names:
+            raise unknown("target", target, self.data.domain_names)
+        if fixed := changes.keys() & FIXED_FOR_A_STUDY:
+            raise UserError(f"Make a new Study to change {', '.join(sorted(fixed))}.")
+        check_settings(changes, METHODS.values())
+        seed = self.seeds[0] if seed is None else read_seed(seed)
+        return RunSpec(self.data, self._plan, _method(method), target, seed, changes)
+
+    def _baseline(self, target: str | None) -> RunSpec:
+        """For what every method shares."""
+        return self._spec("erm", target, 0)
+
+
+def _method(name: str) -> Method:
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
+    return METHODS[name]

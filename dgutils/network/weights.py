@@ -1,0 +1,114 @@
+"""Pretrained weights: from the Hugging Face Hub, or from a file that the user names."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from dgutils.errors import UserError
+from dgutils.settings.schema import BACKBONES, Settings
+
+__all__: list[str] = []
+
+_HUB = {
+    "resnet18": "microsoft/resnet-18",  # torchvision's IMAGENET1K_V1, which both papers used
+    "resnet50": "microsoft/resnet-50",
+    "dinov2-small": "facebook/dinov2-small",
+}
+# From the names in those files to torchvision's and timm's.
+_RENAMES: tuple[tuple[str, Any], ...] = (
+    (r"^(module\.|backbone\.body\.)", ""),
+    (r"^resnet\.embedder\.embedder\.convolution", "conv1"),
+    (r"^resnet\.embedder\.embedder\.normalization", "bn1"),
+    (r"^resnet\.encoder\.stages\.(\d)\.layers", lambda found: f"layer{int(found[1]) + 1}"),
+    (r"\.layer\.(\d)\.convolution", lambda found: f".conv{int(found[1]) + 1}"),
+    (r"\.layer\.(\d)\.normalization", lambda found: f".bn{int(found[1]) + 1}"),
+    (r"shortcut\.convolution", "downsample.0"),
+    (r"shortcut\.normalization", "downsample.1"),
+    (r"^embeddings\.cls_token", "cls_token"),
+    (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"^encoder\.layer\.", "blocks."),
+    (r"attention\.attention", "attn"),
+    (r"attention\.output\.dense", "attn.proj"),
+    (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
+    (r"^layernorm", "norm"),
+)
+
+
+def load_pretrained(body: Any, settings: Settings) -> None:
+    """Load every weight or refuse: no layer is silently left random."""
+    name, wanted = settings.backbone, body.state_dict()
+    if settings.weights == "random" or (name, settings.weights) == ("small-cnn", "auto"):
+        return
+    if settings.weights != "auto":
+        path = Path(settings.weights)
+    elif name in BACKBONES:
+        path = _downloaded(_HUB[name])
+    elif repository := body.pretrained_cfg.get("hf_hub_id"):
+        path = _downloaded(repository)
+    else:
+        raise UserError(f"{name} has no pretrained weights. Set weights to a file, or to random.")
+    found = _fitted(_read(path), body)
+    needed = [key for key in wanted if not key.endswith("num_batches_tracked")]
+    for key in needed:
+        if key not in found or found[key].shape != wanted[key].shape:
+            raise UserError(
+                f"{path} does not hold {name} weights for images of size {settings.size}: "
+                f"it has no {key} of shape {tuple(wanted[key].shape)}."
+            )
+    body.load_state_dict(wanted | {key: found[key] for key in needed})
+
+
+def _downloaded(repository: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # its HTTP client's errors share no base class
+        raise UserError(
+            f"Cannot download {repository} from the Hugging Face Hub ({type(error).__name__}). "
+            "Check the connection, or name a file with the setting weights."
+        ) from error
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    try:
+        # A file in the Hub's cache is a link, and keeps its suffix as long as it is not resolved.
+        if path.suffix.lower() == ".safetensors":
+            state: Any = load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        state = state.get("state_dict", state)
+    except Exception as error:  # whatever is wrong with the file, the remedy is the same
+        raise UserError(f"Cannot read {path} as safetensors or a PyTorch state dict.") from error
+    renamed = {}
+    for key, tensor in state.items():
+        for pattern, replacement in _RENAMES:
+            key = re.sub(pattern, replacement, key)
+        renamed[key] = tensor
+    return renamed
+
+
+def _fitted(found: dict[str, Tensor], body: Any) -> dict[str, Tensor]:
+    """A vision transformer's weights, with its attention fused and its grid resized."""
+    for key in [key for key in found if ".attn.query." in key]:
+        parts = [found[key.replace("query", part)] for part in ("query", "key", "value")]
+        found[key.replace("query", "qkv")] = torch.cat(parts)
+    grid = getattr(getattr(body, "patch_embed", None), "grid_size", None)
+    own = getattr(body, "pos_embed", None)
+    if grid and isinstance(own, nn.Parameter) and own.ndim == 3 and "pos_embed" in found:
+        from timm.layers import resample_abs_pos_embed
+
+        found["pos_embed"] = resample_abs_pos_embed(
+            found["pos_embed"],
+            list(grid),
+            num_prefix_tokens=own.shape[1] - grid[0] * grid[1],
+            antialias=False,  # as DINOv2 itself does
+        )
+    return found

@@ -1,0 +1,33 @@
+"""What a notebook calls to speak to its reader: text, tables, plots and files."""
+
+from dgutils.notebook.paper_files import output_folder, save_figure, save_table
+from dgutils.notebook.text import (
+    by_target,
+    gain,
+    in_words,
+    introduce,
+    listing,
+    policy_table,
+    say,
+    setup,
+    show_source,
+    switch,
+    table,
+)
+
+__all__ = [
+    "by_target",
+    "gain",
+    "in_words",
+    "introduce",
+    "listing",
+    "output_folder",
+    "policy_table",
+    "save_figure",
+    "save_table",
+    "say",
+    "setup",
+    "show_source",
+    "switch",
+    "table",
+]

@@ -1,0 +1,166 @@
+"""Sentences and tables that are computed from results."""
+
+import ast
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from html import escape
+from textwrap import dedent
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from IPython.core.getipython import get_ipython
+from IPython.display import Code, display
+
+from dgutils.errors import UserError, unknown
+from dgutils.notebook import plots
+from dgutils.settings import Settings
+
+if TYPE_CHECKING:  # a notebook that trains nothing does not wait for torch
+    from dgutils.analysis.stats import Interval
+    from dgutils.augment import Policy
+    from dgutils.experiment import Study
+
+__all__: list[str] = []
+
+
+def setup() -> None:
+    """Style the figures, and refuse a parameter that papermill would only warn about."""
+    plots.use_style()
+    shell = get_ipython()
+    cells = shell.user_ns["In"] if shell else []
+    for index, cell in enumerate(cells):
+        if cell.startswith("# Parameters\n") and (declared := _assigned(cells[index - 1])):
+            for name in _assigned(cell):
+                if name in Settings.model_fields and name not in declared:
+                    raise UserError(f"Pass {name} inside settings: -p settings '{{{name}: ...}}'.")
+                if name not in declared:
+                    raise unknown("parameter", name, declared)
+
+
+def _assigned(cell: str) -> list[str]:
+    statements = (node for node in ast.parse(cell).body if isinstance(node, ast.Assign))
+    return [ast.unparse(statement.targets[0]) for statement in statements]
+
+
+def switch(name: str, value: object) -> bool:
+    """A parameter that is on or off. papermill's -p passes `false` as text."""
+    if str(value).lower() not in ("true", "false"):
+        raise UserError(f"{name} is true or false, not {value!r}.")
+    return str(value).lower() == "true"
+
+
+def _inert(html: str) -> str:
+    # Jupyter typesets anything between dollar signs unless this class says not to.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def say(*sentences: str) -> None:
+    """Show a finding that was computed from a result. It is plain text, never markup."""
+    text = " ".join(sentence for sentence in sentences if sentence)
+    html = _inert(f'<p class="finding">{escape(text)}</p>')
+    display({"text/html": html, "text/plain": text}, raw=True)
+
+
+def table(frame: pd.DataFrame, decimals: int = 1) -> None:
+    """Show a table whole, with rounded numbers. An unnamed index of row numbers is left out."""
+    numbered = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
+    with pd.option_context("display.max_colwidth", None):
+        html = frame.to_html(
+            index=not numbered, border=0, na_rep="–", float_format=f"{{:.{decimals}f}}".format
+        )
+    html = re.sub(r"(\[-?[\d.]+,) ", "\\1\u00a0", html)  # a cell may wrap, but not an interval
+    display({"text/html": _inert(html), "text/plain": frame.round(decimals).to_string()}, raw=True)
+
+
+def show_source(*functions: Callable[..., Any]) -> None:
+    """Show the tested code itself, so that the page cannot drift from it."""
+    sources = (dedent(inspect.getsource(function)) for function in functions)
+    display(Code("\n\n".join(sources), language="python"))
+
+
+def introduce(study: "Study") -> None:
+    """State what the page's figures are measured on, so that none is taken for a paper's."""
+    data, settings = study.data, study.settings
+    caveat = {
+        "smoke": "The smoke profile only proves that the code runs: its scores mean nothing.",
+        "laptop": "The laptop profile is a much shorter training than the papers' own.",
+        "paper": "",
+    }
+    say(
+        f"This page ran on {data.name}: {len(data.labels):,} images of {len(data.class_names)}",
+        f"classes, from {listing(data.domain_names)}.",
+        f"The images of {listing(data.generated)} are generated." if data.generated else "",
+        f"Unreadable files skipped: {len(data.skipped)}." if data.skipped else "",
+        f"At most {limit} images of each domain are used."
+        if (limit := settings.image_limit)
+        else "",
+        f"The backbone is {settings.backbone}, at {settings.size} px.",
+        "It is frozen: each method trains a small adapter on its features." * settings.frozen,
+        "Only one clean view of each image is used, so no method augments."
+        * (settings.frozen and not settings.views),
+        caveat[study.profile],
+    )
+
+
+def policy_table(policies: Mapping[str, "Policy"]) -> pd.DataFrame:
+    """Policies side by side: for each operation, how strong it can be and how often it is used."""
+    from dgutils.augment import OPERATIONS
+
+    def entry(name: str, policy: "Policy") -> str:
+        magnitude, probability = policy.get(name, (0, 0))
+        strength = f"≤ {magnitude:.2g} " if OPERATIONS[name].unit else ""
+        return f"{strength}on {probability:.0%}" if magnitude and probability else "–"
+
+    return pd.DataFrame(
+        {"Operation": name, "Unit": operation.unit}
+        | {title: entry(name, policy) for title, policy in policies.items()}
+        for name, operation in OPERATIONS.items()
+        if any(name in policy for policy in policies.values())
+    )
+
+
+def by_target(results: pd.DataFrame, column: str = "accuracy") -> pd.DataFrame:
+    """Methods down and targets across, as means over seeds, with the average last."""
+    means = results.groupby(["method", "target"])[column].mean().unstack().astype(float)
+    means = means.reindex(index=results["method"].unique(), columns=results["target"].unique())
+    average = means.mean(axis=1, skipna=False).rename("Average")
+    return pd.concat([means, average], axis=1).rename_axis(index=None, columns=None)
+
+
+def gain(study: "Study", method: str, over: str, metric: str = "accuracy") -> "Interval":
+    """One method's lead over another, in points, with a paired bootstrap over target images."""
+    from dgutils.analysis.stats import auc_interval, paired_bootstrap
+
+    def stacked(name: str, part: str) -> list[np.ndarray]:
+        runs = ([study.run(name, target, seed) for seed in study.seeds] for target in study.targets)
+        return [np.array([run.arrays[f"target_{part}"] for run in seeds]) for seeds in runs]
+
+    labels = [seeds[0] for seeds in stacked(method, "labels")]
+    ours, theirs = (stacked(name, "probabilities") for name in (method, over))
+    if metric == "auc":
+        scores = [each[..., 1] for each in ours], [each[..., 1] for each in theirs]
+        return auc_interval([truth == 1 for truth in labels], *scores)
+    strata = []
+    for truth, first, second in zip(labels, ours, theirs, strict=True):
+        lead = 100 * ((first.argmax(2) == truth).mean(0) - (second.argmax(2) == truth).mean(0))
+        parts = [lead] if metric == "accuracy" else [lead[truth == c] for c in np.unique(truth)]
+        strata.append(parts)
+    # Each target counts the same, however many classes it has.
+    share = sum(map(len, strata)) / len(strata)
+    return paired_bootstrap(part * share / len(parts) for parts in strata for part in parts)
+
+
+def in_words(lead: "Interval") -> str:
+    """A `gain`, to follow its subject in a sentence."""
+    span = f"95% interval {lead.low:+z.1f} to {lead.high:+z.1f}"
+    if lead.low > 0 or lead.high < 0:
+        return f"{'gains' if lead.mean > 0 else 'loses'} {abs(lead.mean):.1f} points ({span})"
+    return f"makes no clear difference ({lead.mean:+z.1f} points, {span})"
+
+
+def listing(items: Iterable[object], empty: str = "none") -> str:
+    """'a, b and c', for use inside a sentence."""
+    *most, last = [str(item) for item in items] or [empty]
+    return f"{', '.join(most)} and {last}" if most else last

@@ -1,0 +1,194 @@
+"""Which runs are wanted: the parameters that every notebook shares, read as people type them."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import yaml
+
+from dgutils.errors import UserError, did_you_mean, unknown
+from dgutils.settings.profile_values import PROFILES, Situation, profile_values
+from dgutils.settings.schema import BACKBONES, Settings, checked_weights, validated
+
+__all__: list[str] = []
+
+PARAMETERS = ("data", "backbone", "profile", "methods", "targets", "seeds", "settings")
+LARGEST_SEED = 2**32 - 1
+RESIZABLE = ("small-cnn", "resnet18", "resnet50", "alexnet")
+WEIGHTS_FILES = {
+    "alexnet": "torchvision's ImageNet checkpoint (alexnet-owt-7be5be79.pth)",
+    "caffenet": "the Caffe weights as JiGen converted them (alexnet_caffe.pth.tar)",
+}
+
+
+class Planned(Protocol):
+    """What a plan needs to know of a method."""
+
+    @property
+    def options(self) -> type[Settings]: ...
+    @property
+    def tuning(self) -> Callable[[Situation], dict[str, Any]] | None: ...
+    def obstacle(self, settings: Settings) -> str: ...
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """Empty `targets` means every domain."""
+
+    data: str
+    backbone: str
+    profile: str
+    methods: tuple[str, ...]
+    targets: tuple[str, ...]
+    seeds: tuple[int, ...]
+    settings: dict[str, Any]  # only what the user changed
+
+    def settings_for(self, method: Planned | None = None, /, **changes: Any) -> Settings:
+        """The profile's values, then the method's, then the plan's, then `changes`."""
+        changed = self.settings | changes
+        frozen = validated({"frozen": changed.get("frozen", self.backbone == "dinov2-small")})
+        situation = Situation(self.profile, self.backbone, self.data, frozen.frozen)
+        values = profile_values(situation)
+        if method and method.tuning:
+            values |= method.tuning(situation)
+        if changed.get("weights") == "random":  # there is nothing worth freezing
+            values |= {"frozen_stages": 0, "frozen_statistics": False}
+        for layer in (self.settings, changes):
+            values |= ({"steps": None} if "epochs" in layer else {}) | layer
+        settings = validated(values, method.options if method else Settings)
+        return settings.model_copy(update={"weights": checked_weights(settings.weights)})
+
+
+def read_plan(
+    data: object = "digits",
+    backbone: object = "auto",
+    profile: object = "laptop",
+    methods: object = ("erm", "dascl"),
+    targets: object = "all",
+    seeds: object = (0,),
+    settings: object = None,
+    *,
+    known_methods: Mapping[str, Planned],
+) -> RunPlan:
+    """Check everything that can be checked without opening the data."""
+    data = str(data)
+    if backbone in ("auto", "quick"):
+        for_photographs = "resnet18" if backbone == "auto" else "dinov2-small"
+        backbone = "small-cnn" if data == "digits" else for_photographs
+    names = read_names("targets", targets)
+    plan = RunPlan(
+        data=data,
+        backbone=_backbone(backbone),
+        profile=_one_of("profile", profile, PROFILES),
+        methods=tuple(_one_of("method", m, known_methods) for m in read_names("methods", methods)),
+        targets=() if targets == "all" else names,
+        seeds=tuple(dict.fromkeys(read_seed(seed) for seed in read_names("seeds", seeds))),
+        settings=read_mapping(settings),
+    )
+    check_settings(plan.settings, known_methods.values())
+    if {"epochs", "steps"} <= {key for key, value in plan.settings.items() if value is not None}:
+        raise UserError("Set either epochs or steps: each fixes the length of a run.")
+    _check_backbone(plan.settings_for())
+    for method in (known_methods[name] for name in plan.methods):
+        if reason := method.obstacle(plan.settings_for(method)):
+            raise UserError(reason)
+    return plan
+
+
+def setting_names(methods: Collection[Planned]) -> list[str]:
+    """Every setting, and the options of these methods."""
+    kinds: list[type[Settings]] = [Settings, *(method.options for method in methods)]
+    return list(dict.fromkeys(name for kind in kinds for name in kind.model_fields))
+
+
+def check_settings(values: Mapping[str, Any], methods: Collection[Planned]) -> None:
+    known = setting_names(methods)
+    for key in values:
+        if key not in known:
+            raise unknown("setting", key, known)
+
+
+def _backbone(name: object) -> str:
+    """One of ours, or else timm's. `timm/resnet18` names timm's where both have one."""
+    name = str(name).strip().casefold()
+    if name in BACKBONES:
+        return name
+    import timm  # loads torch, which takes seconds
+
+    bare = name.removeprefix("timm/")
+    if not timm.is_model(bare) or ("." in bare and bare not in timm.list_pretrained()):
+        hint = did_you_mean(bare, [*BACKBONES, *timm.list_pretrained()])
+        raise UserError(
+            f"Unknown backbone '{name}'.{hint} Choose from: {', '.join(BACKBONES)}, "
+            "or any of timm's models."
+        )
+    return name if bare in BACKBONES else bare
+
+
+def _check_backbone(settings: Settings) -> None:
+    name = settings.backbone
+    if settings.weights == "auto" and name in WEIGHTS_FILES:
+        raise UserError(
+            f"{name} needs a weights file: set weights to the path of {WEIGHTS_FILES[name]}, "
+            "or to 'random' to train from scratch."
+        )
+    untrained = settings.weights == "random" or (name, settings.weights) == ("small-cnn", "auto")
+    if settings.frozen and untrained:
+        raise UserError(f"A frozen {name} needs trained weights: name a file, or set frozen=false.")
+    if name == "dinov2-small" and settings.size % 14:
+        raise UserError(f"dinov2-small needs a size that is a multiple of 14, not {settings.size}.")
+    if settings.start_size and not settings.frozen and name not in RESIZABLE:
+        raise UserError(f"start_size works with {', '.join(RESIZABLE)}, and not with {name}.")
+    if settings.frozen_stages and (name == "dinov2-small" or name not in BACKBONES):
+        raise UserError(f"{name} has no stages to freeze. Set frozen=true to freeze all of it.")
+
+
+def chosen_targets(plan: RunPlan, domain_names: Collection[str]) -> tuple[str, ...]:
+    """The plan's targets, as the data spells them."""
+    found = (_one_of("target", target, domain_names) for target in plan.targets)
+    return tuple(dict.fromkeys(found)) or tuple(domain_names)
+
+
+def read_seed(seed: object) -> int:
+    if not str(seed).isdecimal() or int(str(seed)) > LARGEST_SEED:
+        raise UserError(f"A seed is a whole number from 0 to {LARGEST_SEED}, not '{seed}'.")
+    return int(str(seed))
+
+
+def _one_of(kind: str, name: object, known: Collection[str]) -> str:
+    if isinstance(name, str) and name in known:
+        return name
+    for choice in known:
+        if choice.casefold() == str(name).strip().casefold():
+            return choice
+    raise unknown(kind, name, known)
+
+
+def read_names(key: str, value: object) -> tuple[str, ...]:
+    """A list, one item, or the text of a list: papermill's -p passes lists as text."""
+    if isinstance(value, str):
+        # BaseLoader keeps 007 and no as text.
+        value = _parse(key, value if value.startswith("[") else f"[{value}]", yaml.BaseLoader)
+    items = value if isinstance(value, list | tuple | range) else [value]
+    if not items:
+        raise UserError(f"The list of {key} is empty.")
+    return tuple(dict.fromkeys(str(item) for item in items))
+
+
+def read_mapping(value: object) -> dict[str, Any]:
+    if isinstance(value, str):
+        value = _parse("settings", value, yaml.SafeLoader)
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise UserError(f"settings is a mapping such as {{steps: 500}}, not {value!r}.")
+    if "backbone" in value:
+        raise UserError("backbone is a parameter of its own: take it out of settings.")
+    return dict(value)
+
+
+def _parse(key: str, text: str, loader: type[yaml.BaseLoader | yaml.SafeLoader]) -> object:
+    try:
+        return yaml.load(text, loader)
+    except yaml.YAMLError:
+        raise UserError(f"Cannot read {key} from {text!r}: it is not valid YAML.") from None

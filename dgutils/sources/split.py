@@ -1,0 +1,86 @@
+"""The source domains, split for training and validation."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dgutils.data import Domains
+from dgutils.errors import UserError
+from dgutils.settings import Settings
+from dgutils.sources.images import FeatureCache, Images, ranks
+from dgutils.sources.scores import suitable_metric
+
+__all__: list[str] = []
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """All that training is given. Labels and domains index the whole data set's names."""
+
+    train: Images
+    validation: Images
+    n_classes: int
+
+    @property
+    def n_domains(self) -> int:
+        """How many domains there are to train on."""
+        return len(np.unique(self.train.domains))
+
+    def resolve(self, settings: Settings) -> Settings:
+        """The settings, with a metric that suits these labels and a batch that they can fill."""
+        metric: str = settings.metric
+        if metric == "auto":
+            metric = suitable_metric(self.train.labels, self.validation.labels)
+        batch_size = min(settings.batch_size, len(self.train))
+        return settings.model_copy(update={"metric": metric, "batch_size": batch_size})
+
+
+def domain_images(
+    data: Domains, domain: str, settings: Settings, body: str | None = None
+) -> Images:
+    """One domain. `body` names a frozen backbone, whose features are then cached."""
+    index = data.domain_names.index(domain)
+    rows = np.flatnonzero(data.domains == index)
+    images = Images(data.images, rows, data.labels[rows], data.domains[rows])
+    images = images.sample(settings.image_limit) if settings.image_limit else images
+    return replace(
+        images, cache=FeatureCache(body, data.digests, {index: images}) if body else None
+    )
+
+
+def split_sources(
+    data: Domains, target: str | None, settings: Settings, body: str | None = None
+) -> Sources:
+    """Pool every domain but the target. The split is the same for every method and seed."""
+    names = [name for name in data.domain_names if name != target]
+    parts = [domain_images(data, name, settings) for name in names]
+    rows = np.concatenate([part.rows for part in parts])
+    by_index = dict(zip(map(data.domain_names.index, names), parts, strict=True))
+    cache = FeatureCache(body, data.digests, by_index) if body else None
+    pooled = Images(data.images, rows, data.labels[rows], data.domains[rows], cache)
+    if data.groups is None:
+        held = np.concatenate([_stratified(part.labels, settings.val_fraction) for part in parts])
+    else:
+        held = _by_group(data.groups[rows], pooled.labels, settings.val_fraction)
+    if len(np.unique(pooled.labels[~held])) < 2 or not held.any():
+        raise UserError(
+            f"The sources ({', '.join(names)}) have too few images: training needs two classes, "
+            "and validation at least one image."
+        )
+    return Sources(pooled.take(~held), pooled.take(held), len(data.class_names))
+
+
+def _stratified(labels: np.ndarray, fraction: float) -> np.ndarray:
+    """The same share of each class. Unlike scikit-learn's split, it allows a class of one."""
+    counts = np.bincount(labels)
+    return ranks(labels) < np.round(counts * fraction).clip(1, counts - 1)[labels]
+
+
+def _by_group(groups: np.ndarray, labels: np.ndarray, fraction: float) -> np.ndarray:
+    """Whole groups, stratified by the rarest class in each, so that validation has rare cases."""
+    rarest_first = np.argsort(np.bincount(labels)[labels], kind="stable")
+    # In order of appearance, because the groups' numbers depend on the target's groups too.
+    first = rarest_first[np.sort(np.unique(groups[rarest_first], return_index=True)[1])]
+    held = _stratified(labels[first], fraction)
+    held[-1] |= not held.any()
+    return np.isin(groups, groups[first[held]])

@@ -1,0 +1,175 @@
+"""The one training loop. It is handed sources, and never the target."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from dgutils import augment
+from dgutils.errors import UserError
+from dgutils.network import Network
+from dgutils.network.backbones import Adapter
+from dgutils.network.runtime import keep_freed_memory, mixed_precision, seeded, training_dtype
+from dgutils.settings import Settings
+from dgutils.sources import Sources
+from dgutils.sources.scores import score
+from dgutils.training.checkpoint import Checkpoint
+from dgutils.training.feeding import Batch, Feed
+from dgutils.training.optimizers import make_optimizer
+
+__all__: list[str] = []
+
+FEWEST_TO_SELECT_ON = 5  # validation images of each class
+
+Loss = Callable[[Any, Batch, Any], Tensor]  # of the method's own network and settings
+Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class History:
+    losses: list[float]  # one for each step
+    checked_steps: list[int]
+    val_scores: list[float]  # one for each checked step
+    selected_step: int
+    selection: str  # "source validation", why the last step was kept, or the method's rule
+    images_per_second: float  # of the training steps, augmentation included
+    seconds: float = 0.0  # of all of `fit`, before and after any interruption
+
+
+@dataclass
+class _Progress:
+    losses: Tensor
+    step: int = 0
+    seconds: float = 0.0  # in steps
+    all_seconds: float = 0.0
+    val_scores: list[float] = field(default_factory=list)
+    selected_step: int = 0
+    kept: dict[int, Weights] = field(default_factory=dict)
+
+
+def fit(
+    network: Network,
+    sources: Sources,
+    loss: Loss,
+    policy: augment.Policy,
+    settings: Settings,
+    seed: int = 0,
+    *,
+    label: str = "training",
+    checkpoint: Path | None = None,
+    snapshots: list[Weights] | None = None,
+) -> History:
+    """Train `network` in place, and leave it with the weights that source validation chose.
+
+    With a `checkpoint` file, it goes on from the last epoch saved there, to the same result.
+    `snapshots` is filled with the weights of every step that was validated.
+    """
+    keep_freed_memory()
+    began = time.perf_counter()
+    device, settings = network.device, sources.resolve(settings)
+    steps, checked_steps = planned_steps(settings, len(sources.train))
+    per_epoch = len(sources.train) // settings.batch_size
+    feed, selection = Feed(network, sources.train, policy, settings), _selection_rule(sources)
+    if feed.views is not None and isinstance(network.backbone.adapter, Adapter):
+        network.backbone.adapter.centre_on(feed.views[0])
+    optimizer, schedule = make_optimizer(network, settings, steps)
+    # In float16, which is all that older GPUs have, small gradients vanish.
+    scaler = torch.amp.GradScaler(enabled=training_dtype(device, settings.precision) == torch.half)
+    saved = Checkpoint(checkpoint, network, optimizer, schedule, scaler)
+    done = _Progress(**saved.restore() or {"losses": torch.zeros(steps, device=device)})
+    began -= done.all_seconds
+
+    def validate() -> None:
+        probabilities = network.validate(sources)
+        if not np.isfinite(probabilities).all():
+            raise _diverged(done.step, settings)
+        done.val_scores.append(score(settings.metric, probabilities, sources.validation.labels))
+        if selection != "source validation" or done.val_scores[-1] >= max(done.val_scores):
+            done.selected_step = done.step
+        done.kept[done.step] = {key: value.clone() for key, value in network.learned().items()}
+        if snapshots is None:
+            done.kept = {done.selected_step: done.kept[done.selected_step]}
+        network.train()
+
+    bar = tqdm(desc=label, total=steps, initial=done.step, unit="step", mininterval=2, leave=False)
+    with bar:
+        for first in range(done.step, steps, per_epoch):
+            # Each epoch has its own seed, so that resuming needs no saved random state.
+            order_seed, model_seed = np.random.SeedSequence([seed, first]).generate_state(2)
+            epoch = range(first, min(first + per_epoch, steps))
+            with seeded(int(model_seed), device):
+                network.before_epoch(sources, first / steps)
+                network.train()
+                started = time.perf_counter()
+                for batch in feed.epoch(epoch, steps, int(order_seed)):
+                    with mixed_precision(device, settings.precision):
+                        value = loss(network, batch, settings)
+                    optimizer.zero_grad()
+                    scaler.scale(value).backward()
+                    scaler.step(optimizer)
+                    scaler.update()
+                    schedule.step()
+                    done.losses[done.step] = value.detach()
+                    done.step += 1
+                    network.after_step(done.step / steps)
+                    bar.update()
+                    # On another device, looking at a loss would stall it.
+                    if device.type == "cpu" or done.step in (epoch.stop, *checked_steps):
+                        _check_losses(done.losses[: done.step], settings)
+                    done.seconds += time.perf_counter() - started
+                    if done.step in checked_steps:
+                        validate()
+                    started = time.perf_counter()
+            done.all_seconds = time.perf_counter() - began
+            saved.save(vars(done))
+    with seeded(seed, device):
+        own_rule = network.select_weights(sources)
+    if own_rule:
+        selection, done.selected_step = own_rule, steps
+    else:
+        network.load_state_dict(done.kept[done.selected_step], strict=False)
+    network.eval()
+    if snapshots is not None:
+        snapshots.extend(done.kept.values())
+    return History(
+        losses=done.losses.tolist(),
+        checked_steps=checked_steps,
+        val_scores=done.val_scores,
+        selected_step=done.selected_step,
+        selection=selection,
+        images_per_second=steps * settings.batch_size / done.seconds,
+        seconds=time.perf_counter() - began,
+    )
+
+
+def planned_steps(settings: Settings, n_train: int) -> tuple[int, list[int]]:
+    """How many steps a run takes, and after which of them it is validated."""
+    per_epoch = max(1, n_train // settings.batch_size)
+    steps = settings.steps or settings.epochs * per_epoch
+    count = min(steps, settings.evaluations or max(1, steps // per_epoch))
+    return steps, [steps * (index + 1) // count for index in range(count)]
+
+
+def _selection_rule(sources: Sources) -> str:
+    counts = np.bincount(sources.validation.labels, minlength=sources.n_classes)
+    if counts[np.unique(sources.train.labels)].min() >= FEWEST_TO_SELECT_ON:
+        return "source validation"
+    return f"last step, since a class has fewer than {FEWEST_TO_SELECT_ON} validation images"
+
+
+def _check_losses(losses: Tensor, settings: Settings) -> None:
+    # Batch normalisation can keep a ruined network's loss finite, so huge counts too.
+    if not losses.max() < 1000 * (1 + losses[0].abs()):
+        raise _diverged(len(losses), settings)
+
+
+def _diverged(step: int, settings: Settings) -> UserError:
+    return UserError(
+        f"Training diverged by step {step}; nothing was stored. Try an lr below {settings.lr:g}."
+    )
