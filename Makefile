@@ -17,7 +17,7 @@ test: venv
 	OMP_NUM_THREADS=$(OMP_NUM_THREADS) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 # Within a minute: no kernels, and no long training.
-quick: ARGS += -m 'not slow'
+quick: override ARGS += -m 'not slow'
 quick: test
 
 # The variable puts .venv's kernel ahead of any other that is called python3.

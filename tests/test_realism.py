@@ -27,6 +27,7 @@ def test_the_largest_realistic_magnitude(operation, magnitudes, drops, answer):
     assert realism.largest_magnitude(sweep, 5) == answer
 
 
+@pytest.mark.slow
 def test_the_derived_policies_meet_their_goals_and_dascl_trains_with_one(pictures):
     study = small(pictures, steps=40)
     found, judge = study.derivation("c"), study.judge("c")

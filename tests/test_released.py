@@ -16,6 +16,8 @@ from released import surface
 
 import dgutils
 from dgutils import Study, cli, load_model
+from dgutils.methods.gnndm import SearchingNetwork
+from dgutils.settings.schema import NEWER, Settings
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -108,3 +110,16 @@ def test_what_a_released_pickle_names_is_found():
     for module, names in named.items():
         for name in names.split():
             assert pickle.loads(f"cdgutils.{module}\n{name}\n.".encode()).__name__ == name
+
+
+def test_a_pickled_network_gains_what_its_release_lacked():
+    network = SearchingNetwork(Settings(backbone="small-cnn", size=32), 3).eval()
+    expected = network.features(images := torch.rand(2, 3, 32, 32))
+    del network.centre, vars(network.settings)["sampler"]
+    opened = pickle.loads(pickle.dumps(network))
+    assert torch.equal(opened.features(images), expected) and opened.settings.sampler == "auto"
+
+
+def test_the_settings_that_the_first_release_lacked_are_listed():
+    first = json.loads((RELEASED / "0.1.0.json").read_bytes())["keywords"]["settings"]
+    assert Settings.model_fields.keys() - set(first) == set(NEWER)

@@ -11,7 +11,13 @@ from pydantic import BaseModel, ValidationError
 from dgutils.batch.assignments import Values, anchored, check_keys, merged, read_yaml
 from dgutils.batch.cluster import Slurm
 from dgutils.batch.jobs import MOST_PAGES, Job, built_in_settings, jobs_of
-from dgutils.batch.notebook_files import SHIPPED, declared, find_notebooks, read_notebook
+from dgutils.batch.notebook_files import (
+    SHIPPED,
+    declared,
+    find_notebooks,
+    read_notebook,
+    registered,
+)
 from dgutils.errors import UserError, unknown
 from dgutils.settings.run_plan import PARAMETERS
 
@@ -66,6 +72,8 @@ def read_batch(name: str, overrides: Values) -> PageBatch:
         raise UserError(f"{path} lists no notebooks.")
     taken = {key for _, _, notebook in sources for key in declared(notebook)}
     settings = built_in_settings()
+    spelt_out = (keys or () for _, _, notebook in sources for keys in registered(notebook).values())
+    settings += [key for keys in spelt_out for key in keys]
     overrides = anchored(overrides, Path.cwd())
 
     jobs: list[Job] = []
@@ -79,7 +87,7 @@ def read_batch(name: str, overrides: Values) -> PageBatch:
         own = list(
             jobs_of(source, notebook, given, list(entry.grid or {}), file.own_methods, taken)
         )
-        options = (key for job in own for key in job.parameters.get("settings", ()))
+        options = (key for job in own for key in job.plan.settings)
         settings += [key for key in options if key not in settings]
         known = [*PARAMETERS, *sorted(declared(notebook)), *settings]
         check_keys(merged(entry.parameters or {}), known)

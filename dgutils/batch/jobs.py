@@ -15,7 +15,7 @@ from nbformat import NotebookNode
 from dgutils.batch.assignments import Values, anchored, merged
 from dgutils.batch.notebook_files import declared, registered
 from dgutils.errors import UserError, did_you_mean
-from dgutils.settings import Settings
+from dgutils.settings.own_options import settings_with
 from dgutils.settings.run_plan import (
     PARAMETERS,
     Planned,
@@ -25,6 +25,7 @@ from dgutils.settings.run_plan import (
     read_plan,
     setting_names,
 )
+from dgutils.settings.schema import NEWER, Settings
 
 __all__: list[str] = []
 
@@ -67,20 +68,22 @@ def jobs_of(
 
     `taken` holds the parameters of all the batch's notebooks.
     """
-    takes, settings = declared(notebook), built_in_settings()
+    takes = declared(notebook)
     shared = {key: takes[key] for key in PARAMETERS if takes.get(key, ...) is not ...}
     defaults = anchored({k: v for k, v in merged(shared).items() if k not in given}, path.parent)
-    own = _own_methods(notebook, own_methods, given)
-    # Only the kernel knows the options of a user's method, so there any other key may be one.
-    known = {*PARAMETERS, *settings, *taken}
-    options = [key for key in defaults | given if key not in known] if own else []
+    own, spelt_out = _own_methods(notebook, own_methods, given), registered(notebook)
+    # A notebook's own parameter keeps its name when a later release has a use for it too.
+    first = Settings.model_fields.keys() - NEWER
+    settings = [key for key in built_in_settings() if key in first or key not in taken]
+    options = [key for name in own for key in spelt_out.get(name) or () if key not in takes]
+    if any(spelt_out.get(name) is None for name in own):  # only its kernel knows its options
+        options += [key for key in defaults | given if key not in (*PARAMETERS, *settings, *taken)]
     methods = _known_methods([*own, *own_methods], options)
     settings += [*options, *merged({"settings": shared.get("settings")})]
 
     def is_setting(key: str) -> bool:
-        if key in PARAMETERS or key not in settings:
-            return False
-        return key not in takes or ("settings" in takes and key in Settings.model_fields)
+        is_own = key in takes and "settings" not in takes  # its `size` or `steps`, say
+        return key in settings and key not in PARAMETERS and not is_own
 
     for key in grid:
         if key == "settings":
@@ -145,7 +148,7 @@ def _own_methods(notebook: NotebookNode, listed: list[str], given: Values) -> li
 
 def _known_methods(own: list[str], options: list[str]) -> dict[str, Planned]:
     """Ours, and a stand-in for each of the user's, which wins if the two share a name."""
-    from dgutils.methods import BUILT_IN, RESERVED, Registered, settings_with
+    from dgutils.methods import BUILT_IN, RESERVED, Registered
 
     kind = settings_with(dict.fromkeys(options))
     theirs = {n: Registered(name=n, options=kind) for n in own if n.casefold() not in RESERVED}

@@ -6,6 +6,7 @@ import shlex
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 import jupytext
 from nbformat import NotebookNode
@@ -51,10 +52,28 @@ def declared(notebook: NotebookNode) -> Values:
     return values
 
 
-def registered(notebook: NotebookNode) -> list[str]:
-    """The methods that a notebook's code registers by name."""
-    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
-    return re.findall(r"""\bregister\(\s*(?:name\s*=\s*)?["']([^"'{]+)["']""", code)
+def registered(notebook: NotebookNode) -> dict[str, list[str] | None]:
+    """The methods that its code registers by name, each with its options if they are spelt out."""
+    calls: list[ast.AST] = []
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        with suppress(SyntaxError):  # a cell in another language
+            calls += ast.walk(ast.parse(re.sub(r"(?m)^[%!].*", "", cell.source)))
+    found: dict[str, list[str] | None] = {}
+    for call in calls:
+        if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == "register":
+            order = ("name", "loss", "policy", "revision", "options")
+            given: dict[Any, Any] = dict(zip(order, call.args, strict=False))
+            given |= {keyword.arg: keyword.value for keyword in call.keywords}
+            match given.get("name"), given.get("options", given.get(None, ast.Dict([], []))):
+                case ast.Constant(str(name)), ast.Dict(keys) if all(map(_is_text, keys)):
+                    found[name] = [ast.literal_eval(key or "") for key in keys]
+                case ast.Constant(str(name)), _:
+                    found[name] = None
+    return found
+
+
+def _is_text(node: ast.AST | None) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 def read_notebook(path: Path) -> NotebookNode:

@@ -125,7 +125,8 @@ class RunSpec:
             ignored.add("policy")
         parts = [variant(settings, usual, ignored)]
         if isinstance(self.method, Registered):
-            parts += [f"{name}={n}" for name, n in loss_inputs.numbers(self.method.loss).items()]
+            read = loss_inputs.plain_values(self.method.loss)
+            parts += [f"{name}={value}" for name, value in read.items()]
         return "; ".join(filter(None, parts))
 
     def _filled_in(self, settings: Settings) -> Settings:

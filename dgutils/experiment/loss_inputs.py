@@ -7,51 +7,57 @@ import dis
 import hashlib
 import inspect
 import pickle
+import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from numbers import Real
-from types import CodeType, SimpleNamespace
+from pathlib import Path
+from types import CodeType, MappingProxyType, SimpleNamespace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
-from dgutils.data import Domains
+from dgutils.data.home import home
 
 __all__: list[str] = []
 
 Function = Callable[..., Any]
 
-# For each loss, and each name that its own training changed: the digest after, and that before.
-_WRITTEN: WeakKeyDictionary[Function, dict[str, tuple[str, str]]] = WeakKeyDictionary()
+GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+DISPLAYS = ("tqdm", "matplotlib", "IPython", "ipywidgets")  # which a loss only writes to
+# From a name and its digest after some training to its digest before any.
+_WRITTEN: dict[tuple[str, str], str] = {}
 
 
 def digests(loss: Function) -> dict[str, str]:
-    found = _as_they_are(loss)
-    for name, (after, before) in _WRITTEN.get(loss, {}).items():
-        if found.get(name) == after:
-            found[name] = before
-    return found
+    return {name: _WRITTEN.get((name, now), now) for name, now in _as_they_are(loss).items()}
 
 
-def numbers(loss: Function) -> dict[str, Real]:
-    """The plain numbers among them, by which a table can tell its runs apart."""
-    written = _WRITTEN.get(loss, {})
-    return {k: v for k, v in _inputs(loss).items() if isinstance(v, Real) and k not in written}
+def plain_values(loss: Function) -> dict[str, object]:
+    """The numbers and single words among them, by which a table can tell its runs apart."""
+    code = getattr(loss := inspect.unwrap(loss), "__code__", None)
+    assigned = _operands(code, "STORE_GLOBAL", "STORE_DEREF") if code else ()
+    return {
+        name: value
+        for name, value in _inputs(loss).items()
+        if name not in assigned
+        and (isinstance(value, Real) or (isinstance(value, str) and value.isalpha()))
+    }
 
 
 @contextmanager
 def training(loss: Function) -> Iterator[None]:
     """What a loss changes by itself, such as a list that it logs to, does not make a new run."""
-    known, before = digests(loss), _as_they_are(loss)
+    before = _as_they_are(loss)
     try:
         yield
     finally:
         for name, after in _as_they_are(loss).items():
-            if name in known and after != before[name]:
-                _WRITTEN.setdefault(loss, {})[name] = after, known[name]
+            if after != (was := before.get(name, after)):
+                _WRITTEN[name, after] = _WRITTEN.get((name, was), was)
 
 
 def _as_they_are(loss: Function) -> dict[str, str]:
@@ -70,9 +76,10 @@ def _inputs(function: Any) -> dict[str, Any]:
     if not inspect.isfunction(function):
         return {}
     code, scope = function.__code__, function.__globals__
-    steps = (step for part in _with_nested(code) for step in dis.get_instructions(part))
-    loaded = (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    found = {name: scope[name] for name in loaded if name in scope}
+    found = {n: scope[n] for n in _operands(code, "LOAD_GLOBAL", "LOAD_NAME") if n in scope}
+    for name in _operands(code, "IMPORT_NAME"):
+        with suppress(ImportError, ValueError):  # it is optional, or relative
+            found[name] = import_module(name)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it is not assigned yet
             found[name] = cell.cell_contents
@@ -82,10 +89,11 @@ def _inputs(function: Any) -> dict[str, Any]:
     return {name: found[name] for name in sorted(found) if not _is_import(name, found[name])}
 
 
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for nested in filter(inspect.iscode, code.co_consts):
-        yield from _with_nested(nested)
+def _operands(code: CodeType, *instructions: str) -> set[str]:
+    """Of these instructions, in the code and in the lambdas and comprehensions inside it."""
+    own = {step.argval for step in dis.get_instructions(code) if step.opname in instructions}
+    nested = filter(inspect.iscode, code.co_consts)
+    return own.union(*(_operands(each, *instructions) for each in nested))
 
 
 def _is_import(name: str, value: Any) -> bool:
@@ -109,43 +117,58 @@ class _Describer(pickle.Pickler):
 
     def __init__(self, file: Any) -> None:
         super().__init__(file, protocol=4)
-        self.seen: dict[int, Any] = {}
+        self.seen: dict[int, tuple[int, Any]] = {}  # which also keeps each id in use
 
     def persistent_id(self, value: Any) -> Any:
         """What stands in for a value; None leaves it to pickle."""
         if isinstance(value, str | bytes | int | float | tuple | list | dict | None):
             return None
         if id(value) in self.seen:
-            return "again", list(self.seen).index(id(value))
-        self.seen[id(value)] = value
-        match value:
-            case torch.Tensor():
-                return str(value.dtype), tuple(value.shape), value.detach().cpu().flatten().tolist()
-            case Domains():
-                return value.fingerprint
-            case np.memmap():  # a data set's pixels, which would take long to read
-                return value.shape
-            case set() | frozenset():
-                return sorted(value, key=repr)
-            case CodeType():
-                return value.co_code, value.co_names, value.co_consts
-            case staticmethod() | classmethod():
-                return [value.__func__]
-            case property():
-                return [value.fget]
-        if inspect.ismodule(value) or inspect.isclass(value):
-            if _is_library(value.__name__ if inspect.ismodule(value) else value.__module__):
-                return value.__name__
-            own = {k: v for k, v in vars(value).items() if k[:2] != "__" or inspect.isfunction(v)}
-            return own, getattr(value, "__bases__", ())
-        if inspect.isfunction(value):
+            return "again", self.seen[id(value)][0]
+        self.seen[id(value)] = len(self.seen), value
+        return _code_stand_in(value) or _data_stand_in(value)
+
+
+def _code_stand_in(value: Any) -> Any:
+    match value:
+        case CodeType():
+            return value.co_code, value.co_names, value.co_consts
+        case property():
+            return [value.fget]
+        case torch.jit.ScriptFunction() | torch.jit.ScriptModule():
+            return value.code, list(getattr(value, "parameters", list)())
+    if inspect.ismodule(value) or inspect.isclass(value):
+        if _is_library(value.__name__ if inspect.ismodule(value) else value.__module__):
+            return value.__name__
+        own = {k: v for k, v in vars(value).items() if k[:2] != "__" or inspect.isfunction(v)}
+        return own, getattr(value, "__bases__", ())
+    if inspect.isfunction(value):
+        is_theirs = not _is_library(value.__module__)
+        return (value.__code__, _inputs(value), vars(value)) if is_theirs else value.__name__
+    wrapped = inspect.isroutine(value) and getattr(value, "__wrapped__", None)  # by `cache`, say
+    return [wrapped] if wrapped and not inspect.ismethod(value) else None
+
+
+def _data_stand_in(value: Any) -> Any:
+    match value:
+        case torch.Tensor():
+            content = value.detach().to_dense().cpu().contiguous().flatten().view(torch.uint8)
             return (
-                value.__name__
-                if _is_library(value.__module__)
-                else (value.__code__, _inputs(value))
+                str(value.dtype),
+                tuple(value.shape),
+                hashlib.sha256(content.numpy().data).digest(),
             )
-        try:
-            value.__reduce_ex__(4)
-        except Exception:  # an open file or a lock, say, which has no content to compare
-            return type(value).__name__
-        return None
+        case np.memmap() if value.filename and Path(value.filename).is_relative_to(home()):
+            return Path(value.filename).parent.name, value.shape  # the cache's name for its content
+        case set() | frozenset():
+            return sorted(value, key=repr)
+        case MappingProxyType():
+            return dict(value)
+    kind = type(value)
+    if isinstance(value, GENERATORS) or kind.__module__.partition(".")[0] in DISPLAYS:
+        return kind.__name__
+    try:
+        value.__reduce_ex__(4)
+    except Exception:  # an open file or a lock, say, which has no content to compare
+        return kind.__name__
+    return None

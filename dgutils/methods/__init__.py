@@ -6,15 +6,12 @@ import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Annotated, Any, get_args
-
-from pydantic import JsonValue, TypeAdapter, ValidationError, create_model
+from typing import Any, get_args
 
 from dgutils.errors import UserError, unknown
 from dgutils.methods.method import Method
-from dgutils.settings import Settings
-from dgutils.settings.run_plan import PARAMETERS
-from dgutils.settings.schema import METHOD_SPECIFIC, NUMERIC, PolicyName, SamplerName
+from dgutils.settings.own_options import settings_with
+from dgutils.settings.schema import METHOD_SPECIFIC, PolicyName, SamplerName
 from dgutils.training.loop import Loss
 
 __all__ = ["register"]
@@ -75,26 +72,3 @@ def register(
     if folded in BUILT_IN and METHODS.get(folded) is BUILT_IN[folded]:
         del METHODS[folded]
     METHODS[name] = method
-
-
-def settings_with(options: Mapping[str, Any]) -> type[Settings]:
-    """`Settings` with these options, each of which takes values of its default's kind."""
-    fields: dict[str, Any] = {}
-    for name, default in options.items():
-        if name in (*Settings.model_fields, *PARAMETERS) or hasattr(Settings, str(name)):
-            raise UserError(f"{name} already has a meaning here. Give the option another name.")
-        if not str(name).isidentifier() or name.startswith("_"):
-            raise UserError(f"An option needs a name such as weight, not {name!r}.")
-        default = default.tolist() if hasattr(default, "tolist") else default  # from NumPy
-        default = list(default) if isinstance(default, tuple) else default
-        try:
-            TypeAdapter(JsonValue).validate_python(default)
-        except ValidationError:
-            raise UserError(
-                f"The option {name} is stored with each run, so it is a number, a switch, text or "
-                f"a list, not {default!r}."
-            ) from None
-        kinds: Any = {bool: bool, str: str, float: Annotated[float, NUMERIC]}
-        kinds |= {int: Annotated[int | float, NUMERIC], list: list[JsonValue]}
-        fields[name] = kinds.get(type(default), JsonValue), default
-    return create_model("Settings", __base__=Settings, **fields) if fields else Settings

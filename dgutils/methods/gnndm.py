@@ -57,6 +57,11 @@ class PairwiseNetwork(Network):
             nn.Linear(128, n_classes),
         )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "centre"):  # pickled by a release that did not centre
+            self.register_buffer("centre", torch.zeros(self.backbone.width, device=self.device))
+
     def features(self, images: Tensor) -> Tensor:
         return F.normalize(self.projection(self.backbone(images) - self.centre).float(), dim=1)
 

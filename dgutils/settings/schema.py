@@ -95,6 +95,11 @@ class Settings(BaseModel):
     precision: Literal["auto", "float32"] = "auto"  # of training; predictions are float32
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        # A network that an earlier release pickled lacks the newer settings.
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
+
 
 # These count only for a method that `reads` them. A new method declares options instead.
 METHOD_SPECIFIC = (
@@ -102,6 +107,8 @@ METHOD_SPECIFIC = (
     "pairwise_temperature", "projection_steps", "classifier_steps", "vae_steps", "latent_size",
     "reconstruction_weight", "search_steps", "prior_penalty",
 )  # fmt: skip
+# Added since the first release, whose notebooks were free to give a parameter such a name.
+NEWER = ("projection_steps", "sampler")
 
 
 class StoredSettings(Settings):

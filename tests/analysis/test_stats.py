@@ -50,6 +50,7 @@ def test_the_auc_interval_is_scipys(random):
 
 
 @pytest.mark.parametrize("kind", ["seeds", "images", "auc"])
+@pytest.mark.slow
 def test_an_interval_covers_the_truth_nineteen_times_in_twenty(random, kind, monkeypatch):
     monkeypatch.setattr(stats, "RESAMPLES", 400)
     positive = np.arange(120) < 40

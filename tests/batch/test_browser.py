@@ -8,6 +8,8 @@ from playwright.sync_api import sync_playwright
 
 from dgutils.cli import main
 
+pytestmark = pytest.mark.slow
+
 LONG_SUM = " + ".join(f"x_{{{index}}}" for index in range(30))
 NOTEBOOK = rf"""# %% [markdown]
 # # An essay

@@ -87,6 +87,10 @@ def test_ten_kills_change_nothing(plain, place):
             return {(file, file.stat().st_mtime_ns) for file in place.home.glob(pattern)}
         return set()
 
+    # One page, so that each start pays for only one kernel.
+    (batch := place.folder / "batch.yaml").write_text(
+        batch.read_text().replace("grid", "parameters")
+    )
     moments, cut_short, checkpoints = random.Random(0), set(), "unfinished/*/checkpoint.pt"
     # Five come just after a checkpoint, and five at any time after the store is first touched.
     for pattern, longest in [(checkpoints, 0)] * 5 + [("locks/*", 2)] * 5:

@@ -1,8 +1,9 @@
 """Batches over a loss that the notebook registers."""
 
+import re
+
 import pytest
 
-from dgutils import UserError
 from dgutils.batch.files import read_batch
 from dgutils.cli import main
 from dgutils.data.home import home
@@ -64,13 +65,37 @@ def test_a_dry_run_lists_the_runs_of_a_users_method(run):
     assert "Left to compute: 2," in output and "whether a run of mine is stored" in output
 
 
-def test_an_option_goes_only_to_the_notebook_that_may_own_it(tmp_path):
+def test_an_option_goes_only_to_the_notebook_that_owns_it(tmp_path):
     (tmp_path / "train.py").write_text(NOTEBOOK)
-    (tmp_path / "batch.yaml").write_text("notebooks: [train, one_run]")
+    (tmp_path / "other.py").write_text(NOTEBOOK.replace("share", "alpha"))
+    (tmp_path / "batch.yaml").write_text("notebooks: [train, other, one_run]")
     batch = read_batch(str(tmp_path / "batch.yaml"), {"share": 0.3, "targets": "mnist"})
-    assert [job.plan.settings for job in batch.jobs] == [{"share": 0.3}, {}] and not batch.unused
-    with pytest.raises(UserError, match="Unknown key 'share'"):
-        read_batch("one_run", {"share": 0.3})
+    assert [job.plan.settings for job in batch.jobs] == [{"share": 0.3}, {}, {}]
+    assert not batch.unused
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("shaer", "share"), ("stpes", "steps")])
+def test_a_mistyped_key_is_refused_before_any_work(run, typed, meant):
+    assert f"Did you mean '{meant}'" in run("train", f"--set={typed}=3", status=2)
+    assert f"Did you mean '{meant}'" in run(
+        f"{{notebook: train, grid: {{{typed}: [3]}}}}", status=2
+    )
+
+
+@pytest.mark.parametrize("call", ['register("mine", loss, options=OPTIONS)', "import my_methods"])
+def test_options_that_are_not_spelt_out_are_left_to_the_kernel(tmp_path, call):
+    (tmp_path / "train.py").write_text(re.sub("(?m)^register.*", call, NOTEBOOK))
+    (tmp_path / "batch.yaml").write_text("own_methods: [mine]\nnotebooks: [train]")
+    values = {"share": 0.3, "targets": "mnist", "methods": "mine"}
+    [job] = read_batch(str(tmp_path / "batch.yaml"), values).jobs
+    assert job.parameters["settings"] == {"share": 0.3}
+
+
+def test_a_notebooks_parameter_outlives_a_later_setting_of_that_name(tmp_path):
+    (tmp_path / "train.py").write_text(NOTEBOOK.replace("scale", "sampler"))
+    (tmp_path / "batch.yaml").write_text("notebooks: [train, one_run]")
+    jobs = read_batch(str(tmp_path / "batch.yaml"), {"sampler": "mine", "targets": "mnist"}).jobs
+    assert jobs[0].parameters["sampler"] == "mine" and not any(job.plan.settings for job in jobs)
 
 
 def test_a_notebooks_method_is_not_held_to_a_later_one_of_that_name(run, monkeypatch):

@@ -3,14 +3,16 @@
 import runpy
 
 import pytest
+import scipy.stats
 import torch.nn.functional as F
 from samples import small
+from tqdm import tqdm
 
 from dgutils import Study, methods
 from dgutils.methods.method import cross_entropy
 
 SCRIPT = """
-import threading, types
+import functools, sys, threading, types
 import numpy as np, torch, torch.nn.functional as F
 lock = threading.Lock()
 {}
@@ -33,6 +35,25 @@ READINGS = {
     "a helper's global": ("w = VALUE\ndef f(n): return f(n - 1) if n else w", "", "f(1)"),
     "a helper's code": ("def f(): return VALUE", "", "f()"),
     "a helper's closure": ("f = (lambda w: lambda: w)(VALUE)", "", "f()"),
+    "a cached helper": (
+        "def g():\n  @functools.cache\n  def f(): return VALUE\n  return f\nf = g()",
+        "",
+        "f()",
+    ),
+    "a function's attribute": ("def f(): pass\nf.w = VALUE", "", "f.w"),
+    "a read-only mapping": ("c = types.MappingProxyType({'w': VALUE})", "", "c['w']"),
+    "a sparse tensor": ("w = torch.tensor([0, VALUE]).to_sparse()", "", "w.sum()"),
+    "a mapped file": (
+        "np.save(__file__, [VALUE]); w = np.load(__file__ + '.npy', 'r')",
+        "",
+        "w[0]",
+    ),
+    "an import inside": (
+        "m = sys.modules['mine'] = types.ModuleType('mine'); m.w = VALUE\n"
+        "def f():\n  import mine\n  return mine.w",
+        "",
+        "f()",
+    ),
     "a module": ("m = types.ModuleType('mine'); m.w = VALUE", "", "m.w"),
     "a library's function": ("f = [torch.sin, torch.cos][VALUE - 1]", "", "f(torch.ones(()))"),
 }
@@ -49,7 +70,7 @@ def test_the_id_changes_with_the_value_and_only_with_it(pictures, tmp_path, read
     for index, value in enumerate([1, 2, 1]):
         text = SCRIPT.format(before, argument.replace("VALUE", "value"), factor)
         (file := tmp_path / f"{index}.py").write_text(text.replace("VALUE", str(value)))
-        methods.register("mine", runpy.run_path(file, {"value": value})["loss"])
+        methods.register("mine", runpy.run_path(str(file), {"value": value})["loss"])
         ids.append(run_id(study))
     assert ids[0] == ids[2] != ids[1]
 
@@ -78,8 +99,34 @@ def test_what_a_loss_logs_does_not_train_it_again(pictures):
     methods.register("mine", loss)
     study = small(pictures)
     expected = run_id(study)
+    assert "calls" not in study._spec("mine", "c", 0).variant
     study.compare(["mine"])
     assert study.run("mine", "c").id == expected and calls == len(log) == 3 * 14
+
+
+def test_two_losses_may_log_to_one_list(pictures):
+    study, log = small(pictures), []
+
+    def loss(network, batch, settings):
+        log.append(batch.progress)
+        return F.cross_entropy(network(batch.images), batch.labels)
+
+    def other(network, batch, settings):
+        log.append(None)
+        return F.cross_entropy(network(batch.images), batch.labels)
+
+    methods.register("first", loss)
+    methods.register("second", other)
+    ids = [study.run(name, "c").id for name in ("first", "second") * 2]
+    assert ids[:2] == ids[2:] and len(log) == 2 * 14
+
+
+def test_chance_and_progress_bars_stay_out_of_the_id(pictures):
+    draw, bar, study = scipy.stats.beta(0.2, 0.2), tqdm(disable=True), small(pictures)
+    methods.register("mine", lambda *_: (draw.rvs(), bar.update(), study.data.class_names))
+    before = run_id(study)
+    bar.n = draw.rvs()
+    assert run_id(study) == before
 
 
 def test_a_loss_that_reads_only_libraries_is_known_by_its_source_alone(pictures):

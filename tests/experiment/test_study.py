@@ -28,6 +28,7 @@ def test_a_run_is_known_by_what_can_change_it(pictures):
     assert not any(same_weights(run.network(), other.network()) for other in others)
 
 
+@pytest.mark.slow
 def test_frozen_features_are_computed_once_for_every_method(pictures, trained_weights, new_home):
     new_home()
     study = small(pictures, frozen=True, weights=trained_weights)

@@ -1,6 +1,7 @@
 """A user's own loss: its options, what it reads, and its name."""
 
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from dgutils.methods.method import cross_entropy
 from dgutils.network import Network
 
 
+@pytest.mark.slow
 def test_a_method_is_one_function(pictures):
     def smoothed(network, batch, settings):
         return F.cross_entropy(network(batch.images), batch.labels, label_smoothing=0.2)
@@ -32,6 +34,8 @@ def test_an_option_reaches_the_loss_and_only_its_owners_id(pictures, tmp_path):
     methods.register("mine", weighted, options={"share": 0})
     study, erm = small(pictures), small(pictures).run("erm", "c")
     assert same_weights(study.run("mine", "c").network(), erm.network())
+    assert study.run("mine", "c", share=0.0).id == study.run("mine", "c").id
+    assert pickle.loads(pickle.dumps(study.untrained("mine"))).settings.share == 0
     rows = small(pictures, share="5e-1").compare(["erm", "mine"]).query("target == 'c'")
     assert ["share=0.5" in text for text in rows["variant"]] == [False, True]
     run = study.run("mine", "c", share=0.5)
@@ -63,7 +67,7 @@ def test_a_wrong_value_of_an_option_is_refused(pictures, changes, message):
         ({"name": " dascl"}, "dascl is a built-in"),
         ({"sampler": "balance"}, "Did you mean 'balanced'"),
         ({"options": {"lr": 1}}, "lr already has a meaning"),
-        ({"options": {"seeds": 1}}, "seeds already has a meaning"),
+        ({"options": {"seed": 1}}, "seed already has a meaning"),
         ({"options": {"copy": 1}}, "copy already has a meaning"),
         ({"options": {"my weight": 1}}, "needs a name"),
         ({"options": {"penalty": F.mse_loss}}, "stored with each run"),

@@ -30,6 +30,7 @@ def exported(tmp_path_factory):
     ("method", "frozen"),
     [*((method, False) for method in METHOD_NAMES), ("dascl", True), ("gnndm", True)],
 )
+@pytest.mark.slow
 def test_a_model_reproduces_its_runs_predictions(
     pictures, trained_weights, tmp_path, new_home, method, frozen
 ):
@@ -97,6 +98,7 @@ def test_export_replaces_only_a_model(pictures, tmp_path):
         study.export("erm", tmp_path)
 
 
+@pytest.mark.slow
 def test_check_finds_each_kind_of_trouble(tmp_path, capsys):
     root = draw(tmp_path / "images", "ab", each=4)
     shutil.rmtree(root / "b" / "dots")

@@ -51,6 +51,7 @@ def on_the_hub(monkeypatch, file, state):
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+@pytest.mark.slow
 def test_a_resnet_under_the_hubs_names(tmp_path, monkeypatch, name):
     net, theirs = torchvision.models.get_model(name), {}
     pairs = {"embedder.embedder": (net.conv1, net.bn1)}
@@ -97,6 +98,7 @@ def test_dinov2_under_the_hubs_names(tmp_path, monkeypatch):
     assert larger.shape[1] == 1 + 8 * 8 and torch.equal(larger[0, 0], net.pos_embed[0, 0])
 
 
+@pytest.mark.slow
 def test_caffes_alexnet_loads_from_a_file(tmp_path):
     state = {}
     for name, shape in CAFFE_SHAPES.items():
@@ -127,6 +129,7 @@ def test_weights_are_never_silently_random(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("backbone", ["resnet18", "mobilenetv3_small_050"])
+@pytest.mark.slow
 def test_another_backbone_trains(pictures, backbone):
     settings = {"weights": "random", "size": 32, "steps": 2}
     study = Study(pictures, backbone, "smoke", settings=settings)

@@ -12,6 +12,7 @@ from io import BytesIO
 import jupytext
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 from jupytext.compare import compare_notebooks
 from PIL import Image
@@ -68,7 +69,7 @@ def test_the_notebook_runs_to_its_end(tour, name):
     assert re.findall('<(?:p class="failure"|code class="tex-error").*', html) == []
     findings = re.findall('(?s)<p class="finding">(.*?)</p>', html)
     assert findings and not re.findall(
-        r".*(?:\b(?:nan|inf|None)\b|np\.|[{}]).*", "\n".join(findings)
+        r".*(?:\b(?:nan|inf|None(?! of))\b|np\.|[{}]).*", "\n".join(findings)
     )
     code = [cell.source for cell in saved(name).cells if cell.cell_type == "code"]
     assert len(findings) >= sum(len(re.findall(r"(?m)^say\(", cell)) for cell in code)
@@ -117,12 +118,12 @@ def check_scores(out, data):
 
 
 def check_table_v(out, data):
-    [run] = (
-        read_results(out / "results.csv")
-        .query("method == 'dascl' and 'policy=weak' in variant")
-        .to_dict("records")
-    )
-    assert run["auc"] >= 0
+    table = pd.read_csv(out / "tables" / "table-V.csv", index_col="Method")
+    [cell] = table.filter(regex="dascl.*weak", axis=0)["_a"]
+    runs = read_results(out / "results.csv")
+    [auc] = runs["auc"][runs["variant"].str.contains("weak") & (runs["method"] == "dascl")]
+    assert float(cell.split()[0]) == pytest.approx(auc, abs=0.051)
+    assert cell.split()[0] in (out / "tables" / "table-V.tex").read_text("utf-8")
 
 
 def check_speed(out, data):

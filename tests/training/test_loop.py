@@ -17,6 +17,7 @@ from dgutils.training import checkpoint, loop
 
 
 @pytest.mark.parametrize("method", ["dascl++", "mmld", "gnndm"])
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_result(pictures, new_home, monkeypatch, method):
     whole = small(pictures).run(method, "c")
     new_home()
