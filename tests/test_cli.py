@@ -149,9 +149,14 @@ def test_a_stray_argument_is_told_where_it_belongs(capsys, stray):
 
 
 @pytest.mark.slow
-def test_the_command_line_starts_without_torch():
-    code = "import sys, dgutils.cli, dgutils.batch.runner; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_the_command_line_loads_torch_only_to_meet_the_methods_for_the_first_time(new_home):
+    new_home()
+    code = "import sys, dgutils.cli, dgutils.batch.runner; dgutils.cli.main(sys.argv[1:]); "
+    command = [sys.executable, "-c", f"{code}print('torch' in sys.modules)", "run", "compare"]
+    command += ["--set=backbone=dinov2-small", "--set=methods=erm,mmld"]
+    for loaded in ("True", "False"):
+        process = subprocess.run(command, capture_output=True, text=True)
+        assert "mmld works on early layers" in process.stderr and process.stdout.strip() == loaded
 
 
 def test_init_overwrites_nothing(tmp_path, capsys):

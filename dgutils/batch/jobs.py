@@ -1,7 +1,4 @@
-"""One notebook's jobs: its grid spread out, and each point checked.
-
-The methods are imported on first use, so that the command line starts without torch.
-"""
+"""One notebook's jobs: its grid spread out, and each point checked."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -13,17 +10,16 @@ from typing import Any
 from nbformat import NotebookNode
 
 from dgutils.batch.assignments import Values, anchored, merged
+from dgutils.batch.method_outlines import Outline, outlines, to_check
 from dgutils.batch.notebook_files import declared, registered
 from dgutils.errors import UserError, did_you_mean
-from dgutils.settings.own_options import settings_with
 from dgutils.settings.run_plan import (
     PARAMETERS,
-    Planned,
     RunPlan,
     chosen_targets,
+    read_mapping,
     read_names,
     read_plan,
-    setting_names,
 )
 from dgutils.settings.schema import NEWER, Settings
 
@@ -51,9 +47,8 @@ class Job:
 
 
 def built_in_settings() -> list[str]:
-    from dgutils.methods import BUILT_IN
-
-    return setting_names(BUILT_IN.values())
+    options = (key for outline in outlines().values() for key in outline.option_names)
+    return list(dict.fromkeys([*Settings.model_fields, *options]))
 
 
 def jobs_of(
@@ -71,15 +66,12 @@ def jobs_of(
     takes = declared(notebook)
     shared = {key: takes[key] for key in PARAMETERS if takes.get(key, ...) is not ...}
     defaults = anchored({k: v for k, v in merged(shared).items() if k not in given}, path.parent)
-    own, spelt_out = _own_methods(notebook, own_methods, given), registered(notebook)
-    # A notebook's own parameter keeps its name when a later release has a use for it too.
-    first = Settings.model_fields.keys() - NEWER
-    settings = [key for key in built_in_settings() if key in first or key not in taken]
-    options = [key for name in own for key in spelt_out.get(name) or () if key not in takes]
-    if any(spelt_out.get(name) is None for name in own):  # only its kernel knows its options
-        options += [key for key in defaults | given if key not in (*PARAMETERS, *settings, *taken)]
-    methods = _known_methods([*own, *own_methods], options)
-    settings += [*options, *merged({"settings": shared.get("settings")})]
+    own = _own_methods(notebook, own_methods, given)
+    settings, options = _settings_and_options(notebook, own, defaults | given, taken)
+    theirs = {name: Outline(name, options) for name in _unreserved([*own, *own_methods])}
+    ours, shadowed = to_check(defaults | given), {name.casefold() for name in theirs}
+    methods = {**{name: ours[name] for name in ours if name not in shadowed}, **theirs}
+    settings += [*options, *read_mapping(shared.get("settings"))]
 
     def is_setting(key: str) -> bool:
         is_own = key in takes and "settings" not in takes  # its `size` or `steps`, say
@@ -129,10 +121,22 @@ def jobs_of(
         yield Job("", label, path, notebook, passed, plan, own_here)
 
 
+def _settings_and_options(
+    notebook: NotebookNode, own: list[str], keys: Collection[str], taken: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The names that belong in its `settings`: ours, and the options of the user's methods."""
+    # A notebook's own parameter keeps its name when a later release has a use for it too.
+    first = Settings.model_fields.keys() - NEWER
+    settings = [key for key in built_in_settings() if key in first or key not in taken]
+    spelt_out, takes = registered(notebook), declared(notebook)
+    options = [key for name in own for key in spelt_out.get(name) or () if key not in takes]
+    if any(spelt_out.get(name) is None for name in own):  # only its kernel knows its options
+        options += [key for key in keys if key not in (*PARAMETERS, *settings, *taken)]
+    return settings, options
+
+
 def _own_methods(notebook: NotebookNode, listed: list[str], given: Values) -> list[str]:
     """Those that the notebook registers, names for itself, or is asked for from `own_methods`."""
-    from dgutils.methods import BUILT_IN, RESERVED
-
     default = declared(notebook).get("methods", ...)
     named = () if default is ... else read_names("methods", default)
     asked = {
@@ -140,20 +144,15 @@ def _own_methods(notebook: NotebookNode, listed: list[str], given: Values) -> li
     }
     found = [
         *registered(notebook),
-        *(name for name in named if name.casefold() not in BUILT_IN),
+        *(name for name in named if name.casefold() not in outlines()),
         *(name for name in listed if name.casefold() in asked),
     ]
-    return [name for name in found if name.casefold() not in RESERVED]
+    return _unreserved(found)
 
 
-def _known_methods(own: list[str], options: list[str]) -> dict[str, Planned]:
-    """Ours, and a stand-in for each of the user's, which wins if the two share a name."""
-    from dgutils.methods import BUILT_IN, RESERVED, Registered
-
-    kind = settings_with(dict.fromkeys(options))
-    theirs = {n: Registered(name=n, options=kind) for n in own if n.casefold() not in RESERVED}
-    shadowed = {name.casefold() for name in theirs}
-    return {**{name: BUILT_IN[name] for name in BUILT_IN if name not in shadowed}, **theirs}
+def _unreserved(names: list[str]) -> list[str]:
+    reserved = [name for name, outline in outlines().items() if outline.reserved]
+    return [name for name in names if name.casefold() not in reserved]
 
 
 def _word(key: str, value: object) -> str:

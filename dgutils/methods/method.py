@@ -10,7 +10,7 @@ from torch import Tensor
 from dgutils.network import Network
 from dgutils.settings import Settings
 from dgutils.settings.profile_values import Situation
-from dgutils.settings.schema import BACKBONES, METHOD_SPECIFIC, idle
+from dgutils.settings.schema import METHOD_SPECIFIC, idle, obstacle
 from dgutils.sources import Sources
 from dgutils.training.feeding import Batch
 from dgutils.training.loop import Loss
@@ -61,15 +61,4 @@ class Method:
 
     def obstacle(self, settings: Settings) -> str:
         """Why it cannot apply under these settings; empty if it can."""
-        if "early layers" in self.needs:
-            if settings.frozen:
-                return f"{self.name} works on early layers, which a frozen backbone does not train."
-            if settings.backbone == "dinov2-small" or settings.backbone not in BACKBONES:
-                return f"{self.name} needs the early layers of small-cnn, a ResNet or an AlexNet."
-        augments = "augmentation" in self.needs or settings.policy not in ("auto", "none")
-        if settings.frozen and not settings.views and augments:
-            return (
-                f"{self.name} has nothing to augment: this frozen backbone caches one clean view. "
-                "Set views=1, or more."
-            )
-        return ""
+        return obstacle(self.name, self.needs, settings)

@@ -1,6 +1,6 @@
 """Every setting of a run, with its default and its limits."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -130,6 +130,22 @@ def idle(settings: Settings) -> set[str]:
         return names | {"views", "augmented_images"}
     names |= {"start_size", "frozen_stages", "frozen_statistics"}
     return names if settings.views else names | {"augmented_images", "skip_operations"}
+
+
+def obstacle(name: str, needs: Collection[str], settings: Settings) -> str:
+    """Why a method with these needs cannot apply; empty if it can."""
+    if "early layers" in needs:
+        if settings.frozen:
+            return f"{name} works on early layers, which a frozen backbone does not train."
+        if settings.backbone == "dinov2-small" or settings.backbone not in BACKBONES:
+            return f"{name} needs the early layers of small-cnn, a ResNet or an AlexNet."
+    augments = "augmentation" in needs or settings.policy not in ("auto", "none")
+    if settings.frozen and not settings.views and augments:
+        return (
+            f"{name} has nothing to augment: this frozen backbone caches one clean view. "
+            "Set views=1, or more."
+        )
+    return ""
 
 
 def validated(values: Mapping[str, Any], kind: type[Settings] = Settings) -> Settings:

@@ -18,16 +18,18 @@ def test_a_new_method_is_one_file(pictures, tmp_path):
     code = manual.split("```python")[2].partition("```")[0]
     (tmp_path / "dgutils" / "methods" / "calm.py").write_text(code, encoding="utf-8")
 
-    def python(*arguments):
+    def python(*arguments, status=0):
         environment = os.environ | {"PYTHONPATH": str(tmp_path)}
         options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
         process = subprocess.run([sys.executable, *arguments], **options)
-        assert process.returncode == 0, process.stdout + process.stderr
-        return process.stdout
+        assert process.returncode == status, process.stdout + process.stderr
+        return process.stderr if status else process.stdout
 
     values = [f"data={pictures}", "backbone=small-cnn", "profile=smoke", "targets=c"]
     values += ["methods=erm,calm", "weight=0.5"]
-    python("-m", "dgutils", "run", "compare", *(f"--set={value}" for value in values))
+    command = ["-m", "dgutils", "run", "compare", *(f"--set={value}" for value in values)]
+    assert "weight cannot be -1" in python(*command, "--set=weight=-1", status=2)
+    python(*command)
     rows = read_results(tmp_path / "out" / "compare" / "results.csv")
     assert rows[["method", "variant"]].to_numpy().tolist() == [["erm", ""], ["calm", "weight=0.5"]]
 
