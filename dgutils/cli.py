@@ -163,7 +163,7 @@ def _check(options: argparse.Namespace) -> int:
     from dgutils.batch.report import duration
 
     jobs = read_batch("deploy", {"data": options.source}).jobs
-    seconds = sum(work.seconds for work in work_left(jobs, cold_on=data))
+    seconds = sum(seconds for _, seconds in work_left(jobs, cold_on=data))
     if options.json:
         whole = vars(found) | {"concerns": found.concerns(), "deploy_seconds": round(seconds)}
         print(json.dumps({"format": 1} | whole, indent=1))

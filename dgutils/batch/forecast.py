@@ -1,11 +1,10 @@
 """Rough training times, from a network's arithmetic and this machine's matrix-multiply rate."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from dgutils.batch.jobs import Job
 from dgutils.batch.notebook_files import declared
 from dgutils.data import Domains, load_domains
-from dgutils.experiment.identity import RunSpec
+from dgutils.experiment.identity import RunSpec, body_name
 from dgutils.experiment.reference import derivation_file
 from dgutils.methods import BUILT_IN
 from dgutils.methods.method import Method
@@ -23,6 +22,7 @@ from dgutils.network.linear import linear
 from dgutils.network.runtime import choose_device
 from dgutils.settings import Settings
 from dgutils.sources import frozen
+from dgutils.sources.split import domain_images
 from dgutils.training.feeding import training_size
 from dgutils.training.loop import planned_steps
 
@@ -63,14 +63,11 @@ def inference_seconds(settings: Settings, images: float) -> float:
     return images * _operations(settings.backbone, settings.size, settings.frozen_stages)[0] / rate
 
 
-def run_seconds(spec: RunSpec) -> float:
+def run_seconds(spec: RunSpec, n_sources: int, n_target: int) -> float:
     """One run, apart from what it builds on."""
-    settings, n_train, n_validation = (
-        spec.settings,
-        len(spec.sources.train),
-        len(spec.sources.validation),
-    )
-    steps, checks = planned_steps(settings, n_train)
+    settings = spec.settings
+    n_validation = n_sources * settings.val_fraction
+    steps, checks = planned_steps(settings, round(n_sources - n_validation))
     if spec.base:
         return SECONDS_A_RUN + settings.vae_steps * SECONDS_A_STEP / 4
     if settings.frozen:
@@ -78,71 +75,59 @@ def run_seconds(spec: RunSpec) -> float:
     inferring, training = _operations(settings.backbone, settings.size, settings.frozen_stages)
     area = np.mean([(training_size(settings, part / 3) / settings.size) ** 2 for part in range(3)])
     images = steps * settings.batch_size * float(area) * training / inferring
-    images += (len(checks) + 1) * n_validation + n_train * bool(spec.method.finish)
-    images += len(spec.images(spec.target)) if spec.target else 0
+    images += (len(checks) + 1) * n_validation + n_target + n_sources * bool(spec.method.finish)
     return SECONDS_A_RUN + steps * SECONDS_A_STEP + inference_seconds(settings, images)
 
 
-class Work(NamedTuple):
-    name: str
-    seconds: float
+def realism_seconds(settings: Settings, n_sources: int) -> float:
+    images = min(settings.realism_images, n_sources * settings.val_fraction)
+    sweeps = inference_seconds(settings, TRIES_IN_A_REALISM_TEST * images)
+    return sweeps / 3 if settings.frozen else sweeps  # frozen folds share most of their sweeps
 
 
-def work_left(jobs: Iterable[Job], cold_on: Domains | None = None) -> list[Work]:
-    """What the jobs' parameters name and the store lacks.
+def work_left(jobs: Iterable[Job], cold_on: Domains | None = None) -> list[tuple[str, float]]:
+    """What the jobs' parameters name and the store lacks, in order, each with its seconds.
 
     With `cold_on`, all that they would take on those images, were the store empty.
     """
-    left: dict[Path, Work] = {}
+    left: dict[object, tuple[str, float]] = {}
     load = cache(load_domains)
 
     def is_due(place: Path) -> bool:
         return place not in left and (cold_on is not None or not place.exists())
 
-    for job in jobs:
-        if "methods" not in declared(job.notebook):
-            continue
+    def add(spec: RunSpec, sizes: dict[str, int]) -> None:
+        """A run, after whatever it needs."""
+        if not is_due(spec.folder):
+            return
+        used, target = spec.settings, str(spec.target)
+        sources = {name: size for name, size in sizes.items() if name != target}
+        n_sources = sum(sources.values())
+        if spec.derives_policy and is_due(file := derivation_file(spec.derivation_identity)):
+            add(spec.reference, sizes)
+            left[file] = f"realism test → {target}", realism_seconds(used, n_sources)
+        if used.frozen and used.views and used.policy != "none":
+            # A derived policy differs from target to target, and a fixed one serves them all.
+            policy = spec.derivation_identity if spec.derives_policy else None
+            count = used.views * sum(min(n, used.augmented_images) for n in sources.values())
+            key = repr((spec.data.fingerprint, used.backbone, used.policy, policy, used.views))
+            left.setdefault(key, ("augmented views, unless cached", inference_seconds(used, count)))
+        if spec.base:
+            add(spec.base, sizes)
+        changes = ", ".join(f"{key}={value}" for key, value in spec.plan.settings.items())
+        name = f"{spec.method.name} → {target}, seed {spec.seed}" + f" ({changes})" * bool(changes)
+        left[spec.folder] = name, run_seconds(spec, n_sources, sizes[target])
+
+    for job in (job for job in jobs if "methods" in declared(job.notebook)):
         plan, settings = job.plan, job.plan.settings_for()
         data = cold_on or load(plan.data, settings.size, skip_unreadable=settings.skip_unreadable)
-        for target, seed, name in product(
-            plan.targets or data.domain_names, plan.seeds, plan.methods
-        ):
-            if name in job.own_methods:  # its id depends on code that only the notebook has
-                method = Method(name=name, revision=job.page)
-            else:
-                method = BUILT_IN[name]
-            for place, work in _steps(RunSpec(data, plan, method, target, seed), is_due):
-                left[place] = work
+        sizes, body = {}, body_name(settings)
+        for domain in data.domain_names:
+            sizes[domain] = len(images := domain_images(data, domain, settings, body))
+            if body and is_due(folder := frozen.folder(images)):
+                left[folder] = f"features of {domain}", inference_seconds(settings, len(images))
+        for target, seed, name in product(plan.targets or sizes, plan.seeds, plan.methods):
+            # The id of a user's method depends on code that only its notebook has.
+            own = Method(name=name, revision=job.page) if name in job.own_methods else None
+            add(RunSpec(data, plan, own or BUILT_IN[name], target, seed), sizes)
     return list(left.values())
-
-
-def _steps(spec: RunSpec, is_due: Callable[[Path], bool]) -> Iterator[tuple[Path, Work]]:
-    """A run if it is due, after whatever it needs. Each comes with its place in the store."""
-    if not is_due(spec.folder):
-        return
-    settings = spec.settings
-    for domain in spec.data.domain_names if settings.frozen else ():
-        if is_due(place := frozen.folder(images := spec.images(domain))):
-            yield place, Work(f"features of {domain}", inference_seconds(settings, len(images)))
-    if spec.derives_policy and is_due(place := derivation_file(spec.derivation_identity)):
-        yield from _steps(spec.reference, is_due)
-        yield place, Work(f"realism test → {spec.target}", _realism_seconds(spec))
-    if settings.frozen and settings.views and settings.policy != "none":
-        # A derived policy differs from target to target, and a fixed one serves them all.
-        whose = spec.derivation_identity if spec.derives_policy else None
-        for domain in (name for name in spec.data.domain_names if name != spec.target):
-            images = spec.images(domain).sample(settings.augmented_images)
-            if is_due(place := frozen.folder(images, settings.policy, settings.views, whose)):
-                seconds = inference_seconds(settings, settings.views * len(images))
-                yield place, Work(f"augmented features of {domain}, if not cached", seconds)
-    if spec.base:
-        yield from _steps(spec.base, is_due)
-    changes = ", ".join(f"{key}={value}" for key, value in spec.plan.settings.items())
-    name = f"{spec.method.name} → {spec.target}, seed {spec.seed}" + f" ({changes})" * bool(changes)
-    yield spec.folder, Work(name, run_seconds(spec))
-
-
-def _realism_seconds(spec: RunSpec) -> float:
-    images = min(spec.settings.realism_images, len(spec.sources.validation))
-    sweeps = inference_seconds(spec.settings, TRIES_IN_A_REALISM_TEST * images)
-    return sweeps / 3 if spec.settings.frozen else sweeps  # frozen folds share most of their sweeps

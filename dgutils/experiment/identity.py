@@ -84,9 +84,9 @@ class RunSpec:
     def identity(self) -> dict[str, Any]:
         """All that can change the run. Its hash is the run's id."""
         settings, method = self.settings, self.method
-        ignored = method.unread(settings) | (
-            {"sampler"} if settings.sampler == "shuffled" else set()
-        )
+        ignored = method.unread(settings)
+        if settings.sampler == "shuffled":  # as every run was before there was a choice
+            ignored.add("sampler")
         values = settings.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
         # Options count even at their defaults, which their author may edit.
         values |= settings.model_dump(mode="json", include=set(option_names(method.options)))
@@ -132,9 +132,8 @@ class RunSpec:
     def _filled_in(self, settings: Settings) -> Settings:
         one_view = settings.frozen and not settings.views
         own = {"policy": "none" if one_view else self.method.policy, "sampler": self.method.sampler}
-        return settings.model_copy(
-            update={k: own[k] for k in own if getattr(settings, k) == "auto"}
-        )
+        wanted = {key: value for key, value in own.items() if getattr(settings, key) == "auto"}
+        return settings.model_copy(update=wanted)
 
 
 def body_name(settings: Settings) -> str | None:

@@ -119,6 +119,11 @@ def test_check_finds_each_kind_of_trouble(tmp_path, capsys):
     assert found["deploy_seconds"] > 0
 
 
+def test_check_also_audits_data_that_is_too_small_to_train_on(tmp_path, capsys):
+    assert main(["check", str(draw(tmp_path, "ab", each=1))]) == 0
+    assert "6 images" in capsys.readouterr().out
+
+
 def test_the_audit_finds_a_group_in_two_domains(tmp_path):
     files = sorted(draw(tmp_path, "ab", each=1).glob("*/*/*.png"))
     groups = ["007", "7", "NA", "007", "x", "y"]
