@@ -8,13 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from dgutils.data import cache, digits, folders, manifests, parquet
-from dgutils.data.entries import MAX_CLASSES, ImageEntry, check_count, number, some
+from dgutils.data import cache, digits, forms
+from dgutils.data.entries import (
+    MAX_CLASSES,
+    ImageEntry,
+    check_apart,
+    check_count,
+    number,
+    some,
+    spellings,
+)
+from dgutils.data.forms import FORMS, KNOWN
 from dgutils.errors import UserError
 
 __all__ = ["Domains", "domain_names", "load_domains", "resolve"]
 
-KNOWN = {"digits": digits.DOMAINS, "pacs": parquet.PACS_DOMAINS}
 MAX_SIZE = 1024
 
 
@@ -34,7 +42,11 @@ class Domains:
     generated: list[str] = field(default_factory=list)  # domains that a program drew
     skipped: list[str] = field(default_factory=list, repr=False)  # unreadable files
     skip_causes: list[str] = field(default_factory=list, repr=False)  # one for each of them
-    digests: list[str] = field(default_factory=list, repr=False)  # each file's SHA-256
+    digests: list[str] = field(default_factory=list, repr=False)  # of each image's content
+    source: str = field(default="", repr=False)  # a known name, or an absolute path
+    manifests: list[str] = field(default_factory=list, repr=False)  # the files that list the images
+    altered: dict[str, list[str]] = field(default_factory=dict, repr=False)  # how, and which files
+    merged_names: list[list[str]] = field(default_factory=list, repr=False)  # spellings of one name
 
 
 def load_domains(
@@ -50,9 +62,15 @@ def load_domains(
         size = digits.SIZE if source == "digits" else 224
     if type(size) is bool or not isinstance(size, int | np.integer) or not 0 < size <= MAX_SIZE:
         raise UserError(f"The image size must be a whole number up to {MAX_SIZE}, not {size!r}.")
-    rows = _rows(source)
+    rows, manifests = _rows(source)
     rows, digests = _once_each(rows, cache.content_digests([row.content for row in rows]))
-    images, causes = cache.decoded(rows, digests, int(size), skip_unreadable)
+    images, causes, changed = cache.decoded(rows, digests, int(size), skip_unreadable)
+    altered: dict[str, list[str]] = {}
+    for index, changes in changed.items():
+        for note in changes.notes:
+            altered.setdefault(note, []).append(rows[index].path)
+        if changes.revised:  # so that no feature or run that saw the other pixels is reused
+            digests[index] = cache.digest([digests[index], "revised"])
     skipped = [rows[index].path for index in causes]
     kept = [index for index in range(len(rows)) if index not in causes]
     rows, digests = [rows[index] for index in kept], [digests[index] for index in kept]
@@ -73,6 +91,10 @@ def load_domains(
         skipped=skipped,
         skip_causes=list(causes.values()),
         digests=digests,
+        source=source,
+        manifests=list(map(str, manifests)),
+        altered=altered,
+        merged_names=spellings(r.domain for r in rows) + spellings(r.label for r in rows),
     )
 
 
@@ -102,48 +124,30 @@ def domain_names(source: str | Path) -> list[str]:
     source = resolve(source)
     if source in KNOWN:
         return list(KNOWN[source])
-    return number(row.domain for row in _rows(source, unpack=False))[0]
+    return number(row.domain for row in _rows(source, unpack=False)[0])[0]
 
 
-def _rows(source: str, unpack: bool = True) -> list[ImageEntry]:
+def _rows(source: str, unpack: bool = True) -> forms.Listed:
     """Ordered by domain, class and path, so that every form of a data set gives the same arrays."""
     try:
-        rows = _read(source, unpack)
+        rows, manifests = forms.read(source, unpack)
     except OSError as error:
         raise UserError(
             f"Cannot read {error.filename or source}: {error.strerror or error}."
         ) from error
     check_count(len(rows), Path(source))
+    check_apart(rows)
     (_, domains), (_, labels) = _numbered(source, rows)
     order = sorted(range(len(rows)), key=lambda i: (domains[i], labels[i], rows[i].path))
     # A row that is listed twice counts once.
     once = {(domains[i], labels[i], rows[i].group, rows[i].path, rows[i].content): i for i in order}
-    return [rows[i] for i in once.values()]
-
-
-def _read(source: str, unpack: bool) -> list[ImageEntry]:
-    path = Path(source)
-    if source in KNOWN:
-        return digits.read_digits() if source == "digits" else parquet.read_pacs()
-    if path.is_dir() and (rows := folders.read_folder(path)):
-        return rows
-    files = list(folders.walk(path)) if path.is_dir() else [path]
-    if shards := [file for file in files if file.suffix.lower() in (".parquet", ".pq")]:
-        return [row for shard in shards for row in parquet.read_parquet(shard, unpack)]
-    if path.is_dir():
-        return manifests.read_split_lists(list(filter(manifests.is_split_list, files)))
-    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
-        raise UserError(f"{path} is an archive. Unpack it, and give the path of what is inside.")
-    return manifests.read_manifest(path)
+    return [rows[i] for i in once.values()], manifests
 
 
 def _numbered(source: str, rows: list[ImageEntry]) -> list[tuple[list[str], list[int]]]:
     """The names and indices of the domains, then of the classes. There must be two of each."""
     if not rows:
-        raise UserError(
-            f"Found no images in {source}. Give a folder laid out as domain/class/image, "
-            "or a manifest that lists them."
-        )
+        raise UserError(f"Found no images in {source}. {FORMS}")
     found = [number(row.domain for row in rows), number(row.label for row in rows)]
     domains, classes = (names for names, _ in found)
     if len(domains) < 2 or not 2 <= len(classes) <= MAX_CLASSES:

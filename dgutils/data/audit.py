@@ -1,22 +1,26 @@
 """What a data set holds, and what in it would mislead a comparison."""
 
 import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from dgutils.data import Domains
+from dgutils.data import Domains, inventory
 from dgutils.data.cache import forget_pages
+from dgutils.data.doubtful_names import doubtful_names
 from dgutils.data.entries import some
 
 __all__ = ["Audit", "audit"]
 
 NOTABLE_SHIFT = 0.15
 FEW_IMAGES = 50  # of a class: a tenth of them is too few to validate on
+LEAST_CONTRAST = 16  # grey levels
 
 
 @dataclass(frozen=True)
@@ -33,17 +37,34 @@ class Audit:
     duplicates_across_labels: list[list[str]]
     duplicates_within_a_class: list[list[str]]
     groups_across_domains: list[list[str]]  # for each such group, one file from each domain
+    root: str = ""  # which the sentences leave out of their paths
+    ignored: dict[str, str] = field(default_factory=dict)  # each file or folder, and its kind
+    altered: dict[str, list[str]] = field(default_factory=dict)  # what reading did, and to which
+    blank: list[str] = field(default_factory=list)
+    doubtful_names: list[str] = field(default_factory=list)  # as sentences
 
     def table(self) -> pd.DataFrame:
         """Classes down, domains across."""
         return pd.DataFrame(self.counts).rename_axis("class")
 
+    def accounts(self) -> list[str]:
+        """What became of everything under the root: the totals, then each kind that is ignored."""
+        totals = f"Used: {self.images:,} images. Unreadable: {len(self.unreadable):,}."
+        kinds = [self._line(kind, paths) for kind, paths in _by_value(self.ignored).items()]
+        return [f"{totals} Ignored files and folders: {len(self.ignored):,}.", *kinds]
+
     def concerns(self) -> list[str]:
         """A sentence or two for each thing that deserves a look."""
-        found = []
+        found = list(self.doubtful_names)
+        for cause, paths in _by_value(self.unreadable).items():
+            found.append(self._line(f"Unreadable: {cause}", paths, 1000))
         if self.unreadable:
-            causes = some((f"{path} ({cause})" for path, cause in self.unreadable.items()), 1000)
-            found.append(f"Unreadable files: {causes}. Mend them, or set skip_unreadable=true.")
+            found.append("Unreadable files stop a run, unless you set skip_unreadable=true.")
+        for kind, paths in _by_value(self.ignored).items():
+            found += [self._line(f"Ignored {kind}", paths)] * (kind in inventory.DOUBTFUL)
+        found += [self._line(f"In reading, {note}", paths) for note, paths in self.altered.items()]
+        if self.blank:
+            found.append(self._line("Images that are blank, or nearly", self.blank))
         for domain, classes in self.missing_classes.items():
             found.append(f"{domain} has no images of: {some(classes)}.")
         totals = self.table().sum(axis=1)
@@ -64,9 +85,18 @@ class Audit:
             (self.groups_across_domains, "Groups in several domains, which flatter a score"),
         ):
             if sets:
-                examples = some((some(files, 3, " and ") for files in sets), 3, "; ")
-                found.append(f"{what} ({len(sets):,}): {examples}.")
+                examples = (some(map(self._short, files), 3, " and ") for files in sets)
+                found.append(f"{what} ({len(sets):,}): {some(examples, 3, '; ')}.")
         return found
+
+    def _line(self, what: str, paths: list[str], limit: int = 3) -> str:
+        listed = some(map(self._short, paths), limit)
+        return f"{what[0].upper()}{what[1:]} ({len(paths):,}): {listed}."
+
+    def _short(self, path: str) -> str:
+        """Sentences go onto pages that are shared, so they tell nothing of this machine."""
+        path = path.removeprefix(f"{self.root}{os.sep}") if self.root else path
+        return str(Path("…", *Path(path).parts[-3:])) if Path(path).is_absolute() else path
 
 
 def audit(data: Domains) -> Audit:
@@ -77,7 +107,9 @@ def audit(data: Domains) -> Audit:
         for domain, row in zip(data.domain_names, counts, strict=True)
     }
     shares = dict(zip(data.domain_names, counts / counts.sum(axis=1, keepdims=True), strict=True))
-    copies = _sets(_pixel_hashes(data))
+    hashes, contrasts = zip(*_looks(data), strict=True)
+    is_blank = np.array(contrasts) < LEAST_CONTRAST
+    copies = [rows for rows in _sets(hashes) if not is_blank[rows[0]]]
     groups = [] if data.groups is None else _sets(data.groups.tolist())
 
     def varies(column: np.ndarray, rows: list[int]) -> bool:
@@ -110,14 +142,28 @@ def audit(data: Domains) -> Audit:
             for rows in groups
             if varies(data.domains, rows)
         ),
+        root=str(inventory.root_of(data) or ""),
+        ignored=inventory.ignored(data),
+        altered=data.altered,
+        blank=[data.paths[row] for row in np.flatnonzero(is_blank)],
+        doubtful_names=doubtful_names(data, counts),
     )
 
 
-def _pixel_hashes(data: Domains) -> Iterable[bytes]:
+def _looks(data: Domains) -> Iterable[tuple[bytes, int]]:
+    """Each image's hash, and the range of its brightness."""
     for start in range(0, len(data.images), 1000):
         for image in np.asarray(data.images[start : start + 1000]):
-            yield hashlib.sha256(image.data).digest()
+            contrast = max(np.ptp(image[..., band]) for band in range(3))
+            yield hashlib.sha256(image.data).digest(), contrast
         forget_pages(data.images)
+
+
+def _by_value(reasons: dict[str, str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for path, reason in reasons.items():
+        found[reason].append(path)
+    return found
 
 
 def _sets(keys: Iterable[object]) -> list[list[int]]:

@@ -14,14 +14,15 @@ from typing import TypeVar
 
 import numpy as np
 
+from dgutils.data.deep_images import Changes
 from dgutils.data.entries import ImageEntry, some
-from dgutils.data.home import atomic_folder, home
-from dgutils.data.images import decode
+from dgutils.data.home import DAMAGED, atomic_folder, home, locked, write_atomically
+from dgutils.data.images import decode, quietly
 from dgutils.errors import UserError
 
 __all__: list[str] = []
 
-VERSION = 1  # raise it when the layout or any decoded pixel changes
+VERSION = 1  # raise it when a file here comes to mean something else
 RESIDENT_BYTES = 10**9  # a larger cache is not left to pile up in memory
 SETTLED_NS = 3 * 10**9
 T = TypeVar("T")
@@ -47,56 +48,79 @@ def content_digests(contents: Sequence[Path | bytes]) -> list[str]:
     settled = all(stamp and stamp[-1] < time.time_ns() - SETTLED_NS for stamp in stamps)
     digests = [_hash(item) for item in tqdm(contents, "Reading", unit=" files", delay=3)]
     if settled and all(digests):
-        with atomic_folder(memo.parent) as draft:
-            (draft / memo.name).write_text(json.dumps(digests))
+        write_atomically(memo, json.dumps(digests).encode())
     return digests
+
+
+def kept(folder: Path, read: Callable[[Path], T], write: Callable[[Path], object]) -> T:
+    """What a folder of the cache holds. One that is missing or damaged is written first."""
+    with suppress(*DAMAGED):
+        return read(folder)
+    with locked(folder.name):
+        with suppress(*DAMAGED):  # another process may have written it meanwhile
+            return read(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        with atomic_folder(folder) as draft:
+            write(draft)
+        return read(folder)
 
 
 def decoded(
     rows: Sequence[ImageEntry], digests: list[str], size: int, skip_unreadable: bool
-) -> tuple[np.ndarray, dict[int, str]]:
-    """The readable images, mapped from the cache, and why each other row is left out."""
+) -> tuple[np.ndarray, dict[int, str], dict[int, Changes]]:
+    """The readable images, mapped; why each other row is left out; and what reading changed."""
 
-    def attempt(index: int) -> bytes | str:
+    def attempt(index: int) -> tuple[bytes, Changes] | str:
         """The pixels, or why there are none."""
         try:
-            pixels = decode(rows[index].content, size).tobytes()
+            pixels = decode(rows[index].content, size, changes := Changes()).tobytes()
         except UserError as error:
             return str(error)
-        return pixels if _hash(rows[index].content) == digests[index] else "changed while read"
+        is_same = _hash(rows[index].content) == digests[index]
+        return (pixels, changes) if is_same else "changed while read"
 
-    def refuse(causes: dict[int, str]) -> None:
-        if causes and (not skip_unreadable or len(causes) == len(rows)):
-            lines = (f"  {rows[i].origin}{rows[i].path}: {cause}" for i, cause in causes.items())
-            raise UserError(
-                f"{len(causes):,} of {len(rows):,} images cannot be read. Mend or remove them, or "
-                "leave them out with skip_unreadable=True.\n" + some(lines, 1000, "\n")
-            )
-
-    folder = place("images", f"{size}-{digest(digests)}")
-    pixels, unreadable = folder / "pixels.u8", folder / "unreadable.json"
-    found = folder.exists()
-    try:
-        # Tried again, since a missing codec may have been installed.
-        retried = {index: attempt(index) for index in json.loads(unreadable.read_text())}
-        causes = {index: cause for index, cause in retried.items() if isinstance(cause, str)}
-        whole = pixels.stat().st_size == (len(rows) - len(causes)) * size * size * 3
-    except (OSError, ValueError):
-        whole = False
-    if not whole:
-        if found:
-            shutil.rmtree(folder, ignore_errors=True)
-        causes = {}
-        with atomic_folder(folder) as draft, (draft / pixels.name).open("wb") as file:
+    def write(folder: Path) -> None:
+        causes, changed = {}, {}
+        with (folder / "pixels.u8").open("wb") as file:
             for index, result in enumerate(in_threads(attempt, len(rows))):
                 if isinstance(result, str):
                     causes[index] = result
-                else:
-                    file.write(result)
-            refuse(causes)
-            (draft / unreadable.name).write_text(json.dumps(list(causes)))
-    refuse(causes)
-    return np.memmap(pixels, np.uint8, "r", shape=(len(rows) - len(causes), size, size, 3)), causes
+                    continue
+                file.write(result[0])
+                if result[1] != Changes():
+                    changed[index] = vars(result[1])
+        _refuse(rows, causes, skip_unreadable)
+        (folder / "unreadable.json").write_text(json.dumps(list(causes)))
+        (folder / "changes.json").write_text(json.dumps(changed))
+
+    def read(folder: Path) -> tuple[np.ndarray, dict[int, str], dict[int, Changes]]:
+        changed = json.loads((folder / "changes.json").read_text())
+        # Tried again, since a missing codec may have been installed.
+        retried = {at: attempt(at) for at in json.loads((folder / "unreadable.json").read_text())}
+        causes = {index: cause for index, cause in retried.items() if isinstance(cause, str)}
+        # Mapping fails if the file is too short: it was cut, or lacks an image that now reads.
+        shape = len(rows) - len(causes), size, size, 3
+        pixels = np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape)
+        return pixels, causes, {int(index): Changes(**each) for index, each in changed.items()}
+
+    with quietly():
+        found = kept(place("images", f"{size}-{digest(digests)}"), read, write)
+    _refuse(rows, found[1], skip_unreadable)
+    return found
+
+
+def _refuse(rows: Sequence[ImageEntry], causes: dict[int, str], skip_unreadable: bool) -> None:
+    if not causes or (skip_unreadable and len(causes) < len(rows)):
+        return
+    advice = " Leave them out with skip_unreadable=True, or put them right."
+    advice *= len(causes) < len(rows)
+    if any(rows[index].origin and cause == "no such file" for index, cause in causes.items()):
+        advice += " A manifest's paths start from its own folder."
+    lines = (f"  {rows[i].origin}{rows[i].path}: {cause}" for i, cause in causes.items())
+    raise UserError(
+        f"{len(causes):,} of {len(rows):,} images cannot be read.{advice}\n"
+        + some(lines, 1000 if len(causes) < len(rows) else 20, "\n")
+    )
 
 
 def forget_pages(pixels: object) -> None:

@@ -23,6 +23,7 @@ __all__ = ["write_manifest"]
 PREVALENCE = 0.1
 UNCERTAIN = {"skip": None, "positive": True, "negative": False}
 LABELS = {True: "cardiomegaly", False: "no cardiomegaly"}
+SILENT_LABELS = {"", "unchanged", "suboptimal study"}  # PadChest's, which rule nothing out
 
 
 class Film(NamedTuple):
@@ -59,7 +60,7 @@ def read_chexpert(file: Path) -> Iterator[Film]:
 
 
 def read_padchest(file: Path) -> Iterator[Film]:
-    """Rows with no labels, or labelled `exclude`, are left out."""
+    """Rows labelled `exclude`, or with no label that describes the chest, are left out."""
     views = {"pa": "PA", "ap": "AP", "ap_horizontal": "AP"}
     for origin, row in read_table(file, ("imageid", "patientid", "projection", "labels")):
         if fold(row["projection"]) not in views or fold(row["labels"]) in ("", "nan"):
@@ -67,9 +68,11 @@ def read_padchest(file: Path) -> Iterator[Film]:
         name, patient, projection, text = _filled(origin, row)
         try:
             labels = [fold(label) for label in ast.literal_eval(text) + []]
-        except (ValueError, SyntaxError, TypeError, AttributeError):
-            raise UserError(f"{origin}Labels is a list such as ['normal'], not {text!r}.") from None
-        if "exclude" not in labels:
+        except (ValueError, SyntaxError, TypeError, AttributeError, RecursionError, MemoryError):
+            raise UserError(
+                f"{origin}Labels is a list such as ['normal'], not {text[:80]!r}."
+            ) from None
+        if "exclude" not in labels and set(labels) - SILENT_LABELS:
             yield Film(name, patient, views[fold(projection)], "cardiomegaly" in labels)
 
 
@@ -108,9 +111,9 @@ def write_manifest(
             elsewhere = by_view and views.setdefault(film.patient, film.view) != film.view
             if positive is not None and not elsewhere:
                 domain = f"{hospital}-{film.view}" if by_view else hospital
-                relative = Path(os.path.relpath(path, manifest.parent.resolve())).as_posix()
+                listed = _from(manifest.parent.resolve(), path)
                 pools[domain].append(
-                    (f"./{relative}", LABELS[positive], domain, f"{hospital}-{film.patient}")
+                    (listed, LABELS[positive], domain, f"{hospital}-{film.patient}")
                 )
     writer, counts = csv.writer(text := io.StringIO(), lineterminator="\n"), {}
     writer.writerow(["path", "label", "domain", "group"])
@@ -126,6 +129,13 @@ def write_manifest(
         raise UserError(f"{manifest} exists, and holds something else. Choose another name.")
     write_atomically(manifest, text.getvalue().encode())
     return counts
+
+
+def _from(folder: Path, path: Path) -> str:
+    try:
+        return f"./{Path(os.path.relpath(path, folder)).as_posix()}"
+    except ValueError:  # on Windows, they lie on different drives
+        return path.as_posix()
 
 
 def _present(hospital: str, file: Path) -> list[tuple[Film, Path]]:

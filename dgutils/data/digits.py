@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from dgutils.data.cache import place
+from dgutils.data.cache import kept, place
 from dgutils.data.entries import ImageEntry
-from dgutils.data.home import atomic_folder
 
 __all__: list[str] = []
 
@@ -21,13 +20,17 @@ FONTS += ["DejaVuSerif-Bold", "STIXGeneral", "STIXGeneralBol", "cmr10", "cmb10",
 
 
 def read_digits() -> list[ImageEntry]:
-    stored = place("digits", str(REVISION)) / "digits.npz"
-    if not stored.is_file():
-        with atomic_folder(stored.parent) as draft:
-            images, labels, domains = zip(*_build(), strict=True)
-            np.savez(draft / stored.name, images=images, labels=labels, domains=domains)
+    return kept(place("digits", str(REVISION)), _stored, _store)
+
+
+def _store(folder: Path) -> None:
+    images, labels, domains = zip(*_build(), strict=True)
+    np.savez(folder / "digits.npz", images=images, labels=labels, domains=domains)
+
+
+def _stored(folder: Path) -> list[ImageEntry]:
     header = f"P6 {SIZE} {SIZE} 255 ".encode()  # makes raw pixels an image file (PPM)
-    with np.load(stored) as arrays:
+    with (folder / "digits.npz").open("rb") as file, np.load(file) as arrays:
         found = zip(arrays["images"], arrays["labels"], arrays["domains"].tolist(), strict=True)
         return [
             ImageEntry(domain, str(label), f"{domain}/{label}/{index:04}", header + image.tobytes())

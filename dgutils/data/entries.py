@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,14 +52,41 @@ def number(values: Iterable[str]) -> tuple[list[str], list[int]]:
     # Of several spellings the last in this order is shown: `dog`, not `Dog` or `dog.`.
     ordered = sorted(set(values), key=lambda name: (_tidy(name) == _plain(name), _tidy(name)))
     folded = {value: fold(value) for value in ordered}
-    spellings = {key: _tidy(value) for value, key in folded.items()}
-    keys = sorted(spellings, key=lambda key: (key.zfill(40) if key.isdecimal() else key, key))
+    shown = {key: _tidy(value) for value, key in folded.items()}
+    keys = sorted(shown, key=lambda key: (key.zfill(40) if key.isdecimal() else key, key))
     index = {key: position for position, key in enumerate(keys)}
-    return [spellings[key] for key in keys], [index[folded[value]] for value in values]
+    return [shown[key] for key in keys], [index[folded[value]] for value in values]
+
+
+def spellings(values: Iterable[str]) -> list[list[str]]:
+    """The sets of visibly different names that count as one."""
+    found = defaultdict(set)
+    for value in set(values):
+        found[fold(value)].add(_tidy(value))
+    return sorted(sorted(names) for names in found.values() if len(names) > 1)
+
+
+def check_apart(rows: Sequence[ImageEntry]) -> None:
+    """Folders that stand side by side, such as `A` and `a`, may be meant as two names."""
+    for kind, names in (
+        ("classes", [r.label for r in rows]),
+        ("domains", [r.domain for r in rows]),
+    ):
+        doubtful = {name for each in spellings(names) for name in each}
+        beside = defaultdict(set)
+        for row, name in zip(rows, names, strict=True) if doubtful else ():
+            if _tidy(name) in doubtful and name in (parts := Path(row.path).parts[:-1]):
+                beside[parts[: len(parts) - 1 - parts[::-1].index(name)]].add(name)
+        for parent, own in beside.items():
+            for first, second, *_ in spellings(own):
+                raise UserError(
+                    f"{Path(*parent)} holds both '{first}' and '{second}', which count as one "
+                    f"name. If they are different {kind}, rename one. If not, merge the folders."
+                )
 
 
 def some(items: Iterable[str], limit: int = 20, separator: str = ", ") -> str:
     """A list for a message, cut short when it is long."""
     items = list(items)
-    more = [f"and {len(items) - limit:,} more"] if len(items) > limit else []
-    return separator.join(items[:limit] + more)
+    more = f"{'and ' * ('and' not in separator)}{len(items) - limit:,} more"
+    return separator.join(items[:limit] + [more] * (len(items) > limit))

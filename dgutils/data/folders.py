@@ -1,5 +1,8 @@
 """Folders laid out as root/domain/class/image, and the extra levels that archives add."""
 
+import errno
+import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,18 +13,46 @@ from dgutils.errors import UserError
 __all__: list[str] = []
 
 Levels = tuple[str, ...]
+MAX_DEPTH, MAX_ROUTES = 32, 100
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 SPLITS = {"train", "training", "crossval", "val", "valid", "validation", "test", "testing", "full"}
 FILLERS = SPLITS | {"images", "imgs"}
+UNLABELLED = {"unlabelled", "unlabeled"}
 
 
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file below `folder`, in order, through links, without hidden files and clutter."""
-    real = folder.resolve()
-    if real not in above:
-        for path in sorted(folder.iterdir(), key=lambda path: path.name):
-            if not path.name.startswith(".") and path.name.casefold() not in CLUTTER:
-                yield from walk(path, (*above, real)) if path.is_dir() else [path]
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.casefold() in CLUTTER
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Every file below `root`, in order, through links, without hidden files and clutter."""
+    routes: Counter[Path] = Counter()
+
+    def below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+        if (real := folder.resolve()) in above:
+            return
+        routes[real] += 1  # a few links to links can make millions
+        if routes[real] > MAX_ROUTES:
+            raise UserError(f"Links lead to {real} in over {MAX_ROUTES} ways, which is the limit.")
+        if len(above) > MAX_DEPTH:
+            raise UserError(f"{folder} lies over {MAX_DEPTH} folders deep, which is the limit.")
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if not is_clutter(entry.name):
+                path = folder / entry.name
+                yield from below(path, (*above, real)) if _is_folder(entry) else [path]
+
+    return below(root, ())
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            return False
+        raise UserError(
+            f"{entry.path} leads through more links than the system follows (40 on Linux)."
+        ) from None
 
 
 def essential(folders: Iterable[Levels]) -> dict[Levels, Levels]:
@@ -43,15 +74,21 @@ def essential(folders: Iterable[Levels]) -> dict[Levels, Levels]:
     return found
 
 
-def read_folder(root: Path) -> list[ImageEntry]:
+def read_folder(root: Path, below: Iterable[Path]) -> list[ImageEntry]:
     """Images that lie in the root itself, such as a README's figure, are not data."""
     files: dict[Levels, list[Path]] = {}
     depth = len(root.parts)
-    for count, file in enumerate(filter(is_image, walk(root)), 1):
+    for count, file in enumerate(filter(is_image, below), 1):
         check_count(count, root)
         if folder := file.parts[depth:-1]:
             files.setdefault(folder, []).append(file)
     layout = essential(files)
+    if bare := _unlabelled_splits(layout):
+        raise UserError(
+            f"{some('/'.join(folder) for folder in bare)} in {root}: these images have no class, "
+            "unlike those of the split beside them. Sort them into class folders, or move them "
+            "out; dgutils predict can label them later."
+        )
     if odd := [folder for folder in files if len(layout[folder]) != 2]:
         fault = "has no domain or no class" if len(odd[0]) < 2 else "lies too deep"
         raise UserError(
@@ -67,6 +104,24 @@ def read_folder(root: Path) -> list[ImageEntry]:
     # In VLCS, `full` repeats `train` and `crossval`.
     full = {_place(row) for row in rows if row.split == "full"}
     return [r for r in rows if r.split not in ("train", "crossval") or _place(r) not in full]
+
+
+def _unlabelled_splits(layout: dict[Levels, Levels]) -> list[Levels]:
+    """Folders that lack a level, beside a split that has it. Their names would pass for labels."""
+    beside = {
+        folder[:index]
+        for folder, levels in layout.items()
+        for index, name in enumerate(folder[:-1])
+        if fold(name) in SPLITS and name not in levels and fold(levels[-1]) not in FILLERS
+    }
+    return sorted(
+        folder
+        for folder, levels in layout.items()
+        for index, name in enumerate(folder)
+        if folder[:index] in beside
+        and fold(name) in SPLITS | UNLABELLED
+        and (name in levels or fold(levels[-1]) in FILLERS - SPLITS)
+    )
 
 
 def _place(row: ImageEntry) -> Levels:

@@ -6,12 +6,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from zipfile import BadZipFile
 
 from filelock import FileLock
 
 from dgutils.errors import UserError
 
 __all__: list[str] = []
+
+DAMAGED = (OSError, ValueError, EOFError, BadZipFile)  # how JSON and NumPy fail on a cut file
 
 
 def home() -> Path:

@@ -1,131 +1,189 @@
 """One image file to one square of 8-bit RGB, as a viewer shows it."""
 
 import io
+import logging
 import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
-from PIL.ExifTags import Base as Tag
 
+from dgutils.data import deep_images
+from dgutils.data.deep_images import FIRST_FRAME, Changes
 from dgutils.errors import UserError
 
 __all__: list[str] = []
 
-MAX_PIXELS = 120_000_000
-FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF"]
-# The last few cannot be decoded. They are listed so as to be reported, not passed over.
+PICTURES = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF"]
+CAMERA_RAW = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
+# Known so as to be reported, not passed over.
+NOT_READ = {".heic": "HEIC", ".heif": "HEIC", ".jxl": "JPEG XL"}
+NOT_READ |= dict.fromkeys(CAMERA_RAW, "camera raw")
 SUFFIXES = re.compile(
-    r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|p[bgpn]m|jp2|j2k|avif|dcm|dicom"
-    r"|hei[cf]|jxl|dng|cr[23]|nef|arw|svs)$",
+    r"\.(jpe?g|jpe|jfif|png|tiff?|webp|bmp|gif|p[bgpn]m|jp2|j2k|avif|dcm|dicom|svs|"
+    + "|".join(suffix[1:] for suffix in NOT_READ)
+    + ")$",
     re.IGNORECASE,
 )
+HEADER_BYTES = 1 << 16
+
+for _reader in ("PIL", "tifffile"):  # with no handler at all, Python prints their bare remarks
+    logging.getLogger(_reader).addHandler(logging.NullHandler())
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the readers' warnings, which name no file. Use it around threads, not in them."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL|pydicom|tifffile")
+        yield
 
 
 def is_image(file: Path) -> bool:
-    """By name, or by its first bytes where it has no extension, as is usual for DICOM."""
+    """By name, or by asking the readers where it has no extension, as is usual for DICOM."""
     if SUFFIXES.search(file.name):
         return True
     if file.suffix[1:2].isalpha() or file.name == "DICOMDIR" or not file.is_file():
         return False
-    with file.open("rb") as stream:
-        return _is_dicom(stream) or stream.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG"))
+    with file.open("rb") as stream, quietly():
+        try:
+            Image.open(stream, formats=[*PICTURES, "TIFF"])
+        except UnidentifiedImageError:
+            return _is_dicom(stream)
+        except Exception:  # a reader knew the format, and decoding will name the fault
+            pass
+    return True
 
 
-def decode(content: Path | bytes, size: int) -> np.ndarray:
-    """The image squashed to size × size × 3. The format is told from the bytes, not the name."""
+def decode(content: Path | bytes, size: int, changes: Changes | None = None) -> np.ndarray:
+    """The image squashed to size × size × 3. The format is told from the bytes, not the name.
+
+    `changes` is told whatever is thrown away.
+    """
+    changes, suffix = changes or Changes(), getattr(content, "suffix", "").lower()
     try:
         if isinstance(content, Path) and not content.is_file():
-            raise UserError("no such file")
+            raise UserError("a folder, not an image" if content.is_dir() else "no such file")
         with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as stream:
             if not stream.read(1):
                 raise UserError("the file is empty")
-            image = _dicom(stream) if _is_dicom(stream) else _picture(stream)
-            if image.has_transparency_data:
-                white = Image.new("RGBA", image.size, "white")
-                image = Image.alpha_composite(white, image.convert("RGBA"))
+            image = _opened(stream, suffix, changes)
+            _note_colour_profile(image, changes)
+            ImageOps.exif_transpose(image, in_place=True)
+            image = _over_white(image, changes) if image.has_transparency_data else image
             return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
     except UnidentifiedImageError as error:
+        if suffix in NOT_READ:
+            raise UserError(f"{NOT_READ[suffix]} is not read; convert it to JPEG") from error
         raise UserError("damaged, or not in a known image format") from error
     except Image.DecompressionBombError as error:
-        raise UserError(f"over the limit of {MAX_PIXELS:,} pixels") from error
+        limit = f"{deep_images.MAX_PIXELS:,} pixels"
+        raise UserError(f"over the limit of {limit}; shrink it, or cut it into tiles") from error
     except Exception as error:  # decoders raise errors of every kind on a damaged file
-        raise UserError(" ".join(str(error).split()) or type(error).__name__) from error
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise UserError(cause or type(error).__name__) from error
+
+
+def _opened(stream: IO[bytes], suffix: str, changes: Changes) -> Image.Image:
+    """Each reader is asked in turn. DICOM comes before TIFF, since a file can be both."""
+    with suppress(UnidentifiedImageError):
+        return _picture(stream, PICTURES, changes)
+    if suffix in CAMERA_RAW:  # as a TIFF, it would give its thumbnail
+        raise UnidentifiedImageError
+    from pydicom import dcmread
+    from tifffile import TiffFile, TiffFileError
+
+    if _is_dicom(stream):
+        stream.seek(0)
+        return deep_images.from_dicom(dcmread(stream, force=True), changes)
+    try:
+        tiff = TiffFile(stream, offset=0)
+    except TiffFileError:
+        raise UnidentifiedImageError from None
+    if not tiff.pages:
+        raise UnidentifiedImageError
+    return deep_images.from_tiff(tiff, changes) or _picture(stream, ["TIFF"], changes)
 
 
 def _is_dicom(stream: IO[bytes]) -> bool:
-    stream.seek(128)
-    magic = stream.read(4)
+    from pydicom.filereader import read_partial, read_preamble
+
     stream.seek(0)
-    return magic == b"DICM"
+    start = stream.read(HEADER_BYTES)
+    with suppress(Exception):  # forced to read other files, it fails in every way
+        if read_preamble(io.BytesIO(start), force=True) is not None:
+            return True
+        header: Any = read_partial(io.BytesIO(start), lambda tag, *_: tag.group > 0x28, force=True)
+        return "Rows" in header or "SOPClassUID" in header
+    return False
 
 
-def _picture(stream: IO[bytes]) -> Image.Image:
-    image = Image.open(stream, formats=FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
-    image.draft(None, (1024, 1024))  # a camera's JPEG decodes far faster at a half or a quarter
-    deep_colour = any(re.search(r"RGBA?;16", str(tile.args)) for tile in image.tile)
-    tags = getattr(image, "tag_v2", {})
-    white_is_zero = tags.get(Tag.PhotometricInterpretation) == 0
-    if tags.get(Tag.PlanarConfiguration) == 2 and 16 in tags.get(Tag.BitsPerSample, ())[1:]:
-        raise UserError("16-bit colour in separate planes would be misread; save it interleaved")
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):
-        grey = _stretch(np.asarray(image))
-        return Image.fromarray(255 - grey if white_is_zero else grey)
-    if deep_colour:
-        pixels = np.array(image)
-        pixels[..., :3] = _stretch((pixels * np.uint16(256) + _low_bytes(stream))[..., :3])
-        return Image.fromarray(pixels)
-    return image
+def _picture(stream: IO[bytes], formats: list[str], changes: Changes) -> Image.Image:
+    image: Any = Image.open(stream, formats=formats)
+    deep_images.check_size(*image.size)
+    # A phone's JPEG holds previews as further frames, and `from_tiff` knows pages from previews.
+    if image.format not in ("MPO", "TIFF") and getattr(image, "is_animated", False):
+        changes.notes.append(FIRST_FRAME)
+    if image.format in ("JPEG", "MPO"):
+        return _jpeg(image, stream)
+    if image.format == "PNG" and re.search(r"(RGBA?|LA);16", str(image.tile[0][3])):
+        from imagecodecs import png_decode  # Pillow would keep only the high bytes
 
-
-def _low_bytes(stream: IO[bytes]) -> np.ndarray:
-    """Pillow keeps the high byte of 16-bit colour; told the wrong byte order, it keeps the low."""
-
-    def swap(mode: str) -> str:
-        return mode[:-1] + ("L" if mode.endswith("B") else "B")
-
-    image = Image.open(stream, formats=FORMATS)
-    for index, tile in enumerate(image.tile):
-        args: Any = tile.args
-        args = swap(args) if isinstance(args, str) else (swap(args[0]), *args[1:])
-        image.tile[index] = tile._replace(args=args)
-    return np.asarray(ImageOps.exif_transpose(image))
-
-
-def _dicom(stream: IO[bytes]) -> Image.Image:
-    from pydicom import dcmread, pixels
-
-    header = dcmread(stream)
-    if header.get("Rows", 0) * header.get("Columns", 0) > MAX_PIXELS:
-        raise Image.DecompressionBombError
-    values = pixels.pixel_array(header, index=0)
-    if header.PhotometricInterpretation == "PALETTE COLOR":
-        values = pixels.apply_color_lut(values, header)
-    if values.ndim == 2:
-        values = pixels.apply_modality_lut(values, header)
-    if values.ndim == 2 and header.get("WindowWidth"):
-        ends = pixels.apply_windowing(np.array([-np.inf, np.inf]), header)
-        values = _scale(pixels.apply_windowing(values, header), *ends)
+        stream.seek(0)
+        values = png_decode(stream.read())
+        changes.revised |= (bands := values.shape[2]) == 2
+        deep = deep_images.from_bands(values, changes, None if bands == 3 else bands - 1)
+    elif image.mode.startswith(("I", "F")):
+        deep = deep_images.from_bands(np.asarray(image)[..., None], changes)
     else:
-        values = pixels.apply_voi_lut(values, header) if header.get("VOILUTSequence") else values
-        values = values if values.dtype == np.uint8 else _stretch(values)
-    inverted = header.PhotometricInterpretation == "MONOCHROME1"
-    return Image.fromarray(255 - values if inverted else values)
+        return image
+    deep.getexif().update(image.getexif())
+    return deep
 
 
-def _stretch(values: np.ndarray) -> np.ndarray:
-    """Eight bits over the range in use: a device seldom fills the sixteen that it writes."""
-    finite = values[np.isfinite(values)].astype(np.float32)
-    low, near_low, near_high, high = np.quantile(finite, [0, 0.001, 0.999, 1], method="nearest")
-    if 0 < near_high - near_low < (high - low) / 4:  # a few hot pixels must not set the range
-        low, high = near_low, near_high
-    return _scale(values, low, high) if low < high else _scale(values, 0, 65535)
+def _jpeg(image: Image.Image, stream: IO[bytes]) -> Image.Image:
+    def loaded(image: Image.Image) -> Image.Image:
+        image.draft(None, (1024, 1024))  # a camera's JPEG decodes far faster at a half or a quarter
+        image.load()
+        return image
+
+    try:
+        return loaded(image)
+    except OSError:
+        # The decoder reads ahead. If no pixel depends on what follows, only the end marker is lost.
+        stream.seek(0)
+        content, end = stream.read(), b"\xff\xd9" * bool(image.info.get("progressive"))
+        with suppress(OSError):
+            first, second = (
+                loaded(Image.open(io.BytesIO(content + filler * 16 + end), formats=["JPEG"]))
+                for filler in (b"\x00", b"\xb6")
+            )
+            if first.tobytes() == second.tobytes():
+                return first
+        raise
 
 
-def _scale(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    scaled = (values.astype(np.float32) - low) * (255 / (high - low))
-    return np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
+def _note_colour_profile(image: Image.Image, changes: Changes) -> None:
+    if profile := image.info.get("icc_profile"):
+        from PIL import ImageCms
+
+        with suppress(ImageCms.PyCMSError):
+            if "sRGB" not in ImageCms.getProfileDescription(io.BytesIO(profile)):
+                changes.notes.append("a colour profile other than sRGB is ignored")
+
+
+def _over_white(image: Image.Image, changes: Changes) -> Image.Image:
+    image = image.convert("RGBA")
+    counts, area = image.getchannel("A").histogram(), image.width * image.height
+    if 2 * sum(counts[1:230]) > area or counts[0] == area:
+        changes.notes.append(
+            "the whole image is partly or nearly transparent, and fades to white (if the band "
+            "that is tagged as alpha is something else, such as infrared, remove it)"
+        )
+    elif counts[255] < area:
+        changes.notes.append("transparent parts are drawn white")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)

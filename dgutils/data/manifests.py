@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -12,30 +11,28 @@ from pathlib import Path
 from dgutils.data.entries import ImageEntry, check_count, fold, some
 from dgutils.data.folders import essential
 from dgutils.data.images import SUFFIXES
+from dgutils.data.typed_paths import Locator, slashed
 from dgutils.errors import UserError
 
 __all__: list[str] = []
 
 COLUMNS = ("path", "label", "domain", "group")  # the last is optional
+OTHER_NAMES = {
+    "path": re.compile(r"((file|image|img)[ _-]?(name|path)?|fname|paths)"),
+    "label": re.compile(r"(class|label)([ _-]?name)?|labels"),
+}
+LISTS = (".txt", ".lst", ".list")
 MAX_CELL = 300_000  # characters: details.csv has a cell with a bit for each image
 MAX_BYTES = 500_000_000
 LIST_LINE = re.compile(r"\s*(.+?)\s+(\d+)\s*")
-
-
-def locate(folder: Path, name: str) -> Path:
-    """The file that a manifest means, whichever system wrote its slashes and accents."""
-    name = name.replace("\\", "/").replace("\0", "\\0")
-    if name.isascii():
-        return folder / name
-    forms = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
-    return folder / next((form for form in forms if (folder / form).exists()), name)
 
 
 def find_columns(
     file: Path, header: Sequence[str], required: Sequence[str], optional: Sequence[str]
 ) -> dict[str, int]:
     """Where each wanted column stands."""
-    names, wanted = [fold(name) for name in header], [*required, *optional]
+    wanted = [*required, *optional]
+    names = _standard_names(header, wanted)
     for name in wanted:
         if names.count(name) > 1 or (name not in names and name in required):
             raise UserError(
@@ -43,6 +40,26 @@ def find_columns(
                 f"each of {', '.join(required)}; found: {some(repr(h[:40]) for h in header)}."
             )
     return {name: names.index(name) for name in wanted if name in names}
+
+
+def _standard_names(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """A wanted column that is absent may go by another tool's name for it, if just one does."""
+    names = [fold(name) for name in header]
+    for name in set(wanted) & OTHER_NAMES.keys() - set(names):
+        others = [index for index, other in enumerate(names) if OTHER_NAMES[name].fullmatch(other)]
+        if len(others) == 1:
+            names[others[0]] = name
+    return names
+
+
+def column_names(file: Path) -> list[str]:
+    """Read from its start alone, so that any file can be asked."""
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        return _header(stream.read(100_000), COLUMNS)[2]
+
+
+def is_manifest(file: Path) -> bool:
+    return file.is_file() and set(COLUMNS[:-1]) <= set(_standard_names(column_names(file), COLUMNS))
 
 
 def check_filled(rows: list[ImageEntry]) -> list[ImageEntry]:
@@ -55,11 +72,11 @@ def check_filled(rows: list[ImageEntry]) -> list[ImageEntry]:
 
 
 def read_manifest(file: Path) -> list[ImageEntry]:
-    if is_split_list(file) and "domain" not in map(fold, _header(_text(file), COLUMNS)[2]):
+    if is_split_list(file) and "domain" not in map(fold, column_names(file)):
         return read_split_lists([file])
-    rows = []
+    rows, locate = [], Locator(file.parent)
     for origin, found in read_table(file, COLUMNS[:-1], COLUMNS[-1:]):
-        image = locate(file.parent, found["path"])
+        image = locate(found["path"], origin)
         found["path"] = found["path"] and str(image)
         rows.append(ImageEntry(content=image, origin=origin, **found))
     return check_filled(rows)
@@ -85,14 +102,15 @@ def read_table(
                 raise UserError(f"{origin}a quotation mark is not closed.")
             cells += [""] * (len(header) - len(cells))
             found = {name: cells[index].strip() for name, index in columns.items()}
-            if any(found.values()) and any(fold(found[name]) != name for name in found):
+            is_header = all(fold(cells[at]) == fold(header[at]) for at in columns.values())
+            if any(found.values()) and not is_header:
                 yield origin, found
     except csv.Error as error:
         raise UserError(f"{file.name}, line {line + 1}: {error}. Is a quote left open?") from error
 
 
 def is_split_list(file: Path) -> bool:
-    if file.suffix.lower() not in (".txt", ".lst", ".list"):
+    if file.suffix.lower() not in LISTS or not file.is_file():
         return False
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
         matches = map(LIST_LINE.fullmatch, stream.read(2000).splitlines())
@@ -103,16 +121,16 @@ def read_split_lists(files: Sequence[Path]) -> list[ImageEntry]:
     """The domain is a path's first folder. Numbers give way to class folders that match them."""
     entries, named, numbers = [], True, set()
     for file in files:
-        root, pairs = None, set()
+        locate, pairs = None, set()
         for line, text in enumerate(_text(file).split("\n"), 1):
             if not text.strip() or text.startswith("#"):
                 continue
             origin, match = f"{file.name}, line {line}: ", LIST_LINE.fullmatch(text)
-            folders = locate(Path(), match[1]).parent.parts if match else ()
+            folders = Path(slashed(match[1])).parent.parts if match else ()
             if not match or not folders:
                 raise UserError(f"{origin}expected 'domain/…/image number', not {text[:80]!r}.")
-            root = root or _list_root(file, folders[0])
-            entries.append((folders, match[2], locate(root, match[1]), origin))
+            locate = locate or Locator(_list_root(file, folders[0]))
+            entries.append((folders, match[2], locate(match[1], origin), origin))
             pairs.add((fold(folders[-1]), match[2]))
         named &= _one_to_one(pairs) and len(pairs) > 1
         numbers |= pairs
@@ -161,7 +179,7 @@ def _header(text: str, wanted: Sequence[str]) -> tuple[int, str, list[str]]:
         for number, line in enumerate(text[:100_000].split("\n")[:50], 1)
         for delimiter in ",;\t|"
     ]
-    return max(candidates, key=lambda c: (len(set(wanted) & set(map(fold, c[2]))), -c[0]))
+    return max(candidates, key=lambda c: (len({*wanted} & {*_standard_names(c[2], wanted)}), -c[0]))
 
 
 def _swallowed(cell: str, delimiter: str) -> bool:

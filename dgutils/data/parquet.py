@@ -1,14 +1,17 @@
 """Parquet in the Hugging Face image layout, and PACS, which is published in it."""
 
 import json
+import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dgutils.data import cache
 from dgutils.data.entries import ImageEntry, check_count, fold
 from dgutils.data.home import atomic_folder
-from dgutils.data.manifests import COLUMNS, check_filled, find_columns, locate
+from dgutils.data.manifests import COLUMNS, check_filled, find_columns
+from dgutils.data.typed_paths import Locator
 from dgutils.errors import UserError
 
 __all__: list[str] = []
@@ -21,11 +24,22 @@ PACS_DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
 PACS_CLASSES = ["dog", "elephant", "giraffe", "guitar", "horse", "house", "person"]
 
 
+def is_parquet(file: Path) -> bool:
+    return file.suffix.lower() in (".parquet", ".pq")
+
+
+def column_names(file: Path) -> list[str]:
+    import pyarrow.parquet as pq
+
+    return pq.read_schema(file).names
+
+
 def read_pacs() -> list[ImageEntry]:
     folder = cache.place("pacs", PACS_REVISION)
-    if not folder.is_dir():
+    if cache.content_digests([folder / PACS_FILE]) != [PACS_SHA256]:
         from huggingface_hub import hf_hub_download
 
+        shutil.rmtree(folder, ignore_errors=True)
         with atomic_folder(folder) as draft:
             try:
                 where: dict[str, Any] = {"revision": PACS_REVISION, "local_dir": draft}
@@ -59,19 +73,17 @@ def read_parquet(file: Path, unpack: bool = True, classes: Sequence[str] = ()) -
             for name, column in columns.items()
         }
         folder = cache.place("unpacked", cache.content_digests([file])[0][:32] if unpack else "")
-        if unpack and not folder.is_dir():
-            _unpack(table, images, folder)
-        names = json.loads((folder / "names.json").read_text()) if unpack else None
+        names = unpack and cache.kept(folder, _unpacked, partial(_unpack, table, images))
     except pa.ArrowException as error:
         raise UserError(f"{file} cannot be read as Parquet: {error}") from error
-    rows = []
+    rows, locate = [], Locator(file.parent)
     for index in range(table.metadata.num_rows):
         found = {name: values[index] for name, values in cells.items()}
         name, inside = names[index] if names else ("", True)
-        image = folder / str(index) if inside else locate(file.parent, name)
+        origin = f"{file.name}, row {index + 1}: "
+        image = folder / str(index) if inside else locate(name, origin)
         # Embedded images have bare names, which repeat from class to class.
         path = f"{found['domain']}/{found['label']}/{name or index}" if inside else name and image
-        origin = f"{file.name}, row {index + 1}: "
         rows.append(ImageEntry(path=str(path), content=image, origin=origin, **found))
     return check_filled(rows)
 
@@ -89,12 +101,22 @@ def _cells(table: Any, column: str, names: Sequence[str]) -> list[str]:
 def _unpack(table: Any, column: str, folder: Path) -> None:
     """Write each embedded image as a file, so that the table is never in memory whole."""
     names: list[tuple[str, bool]] = []
-    with atomic_folder(folder) as draft:
-        for batch in table.iter_batches(64, columns=[column]):
-            for cell in batch.column(0).to_pylist():
-                if not isinstance(cell, dict):
-                    cell = {"bytes" if isinstance(cell, bytes) else "path": cell}
-                if inside := isinstance(cell.get("bytes"), bytes):
-                    (draft / str(len(names))).write_bytes(cell["bytes"])
-                names.append((str(cell.get("path") or "").strip(), inside))
-        (draft / "names.json").write_text(json.dumps(names))
+    for batch in table.iter_batches(64, columns=[column]):
+        for cell in batch.column(0).to_pylist():
+            if not isinstance(cell, dict):
+                cell = {"bytes" if isinstance(cell, bytes) else "path": cell}
+            if inside := isinstance(cell.get("bytes"), bytes):
+                (folder / str(len(names))).write_bytes(cell["bytes"])
+            names.append((str(cell.get("path") or "").strip(), inside))
+    (folder / "names.json").write_text(json.dumps(names))
+    (folder / "size.json").write_text(json.dumps(_images_size(folder)))
+
+
+def _unpacked(folder: Path) -> list[tuple[str, bool]]:
+    if json.loads((folder / "size.json").read_text()) != _images_size(folder):
+        raise ValueError("an image is cut short or missing")
+    return json.loads((folder / "names.json").read_text())
+
+
+def _images_size(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.glob("[0-9]*"))

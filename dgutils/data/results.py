@@ -26,8 +26,10 @@ COLUMNS = (
 # details.csv: which target images each run got right, and the gain of selecting on the target.
 DETAILS = ("run_id", "correct", "hindsight")
 _AMOUNTS = ("val_score", "accuracy", "balanced_accuracy", "auc", "seconds", "hindsight")
+_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 LOG_VARIABLE = "DGUTILS_RUN_LOG"
 OUT_VARIABLE = "DGUTILS_OUT"
+MODEL_VARIABLE = "DGUTILS_MODEL"
 
 # The notebooks and published results lie inside an installed package, and beside it in a checkout.
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -112,4 +114,4 @@ def csv_cell(value: Any, decimals: int = 4) -> Any:
         return round(value, decimals)
     # A spreadsheet would run this text as a formula.
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if is_formula and not _NUMBER.fullmatch(value) else value

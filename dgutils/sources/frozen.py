@@ -15,7 +15,6 @@ from torch import Tensor
 
 from dgutils import augment
 from dgutils.data import cache
-from dgutils.data.home import atomic_folder, locked
 from dgutils.sources.images import Images
 
 __all__: list[str] = []
@@ -75,12 +74,14 @@ def _fill(
 ) -> None:
     """Copy in the features of those `images` that are among the `known` ones."""
     recipe = (alter.keywords, seed, network.settings.precision) if alter else ()
-    place = folder(known, *recipe)
-    with locked(place.name):
-        if not place.is_dir():
-            drawn = alter and partial(alter, generator=torch.Generator().manual_seed(seed))
-            computed = network.over(known, network.backbone.extract, drawn, "caching features")
-            with atomic_folder(place) as draft:
-                np.save(draft / "features.npy", computed.cpu().numpy())
+
+    def write(place: Path) -> None:
+        drawn = alter and partial(alter, generator=torch.Generator().manual_seed(seed))
+        computed = network.over(known, network.backbone.extract, drawn, "caching features")
+        np.save(place / "features.npy", computed.cpu().numpy())
+
+    def read(place: Path) -> np.ndarray:
+        return np.load(place / "features.npy", mmap_mode="r")[there]
+
     _, here, there = np.intersect1d(images.rows, known.rows, return_indices=True)
-    features[here] = torch.from_numpy(np.load(place / "features.npy", mmap_mode="r")[there])
+    features[here] = torch.from_numpy(cache.kept(folder(known, *recipe), read, write))

@@ -1,6 +1,7 @@
 """The three hospitals' label files, in the shapes in which they are distributed."""
 
 import csv
+import ntpath
 
 import pytest
 from hypothesis import given, settings
@@ -29,6 +30,9 @@ lines",PA,"['infiltrates', ' cardiomegaly']"
 2,c.png,1.0,7,,L,['cardiomegaly']
 3,d.png,1.0,8,,PA,
 4,e.png,1.0,9,,UNK,['normal']
+5,f.png,1.0,9,,PA,['']
+6,g.png,1.0,9,,PA,"['', ' unchanged']"
+7,h.png,1.0,9,,PA,['suboptimal study']
 """
 
 
@@ -80,6 +84,12 @@ def test_a_manifest_has_a_tenth_positive_and_names_patients(hospitals, tmp_path,
     data = load_domains(manifest, 4)
     assert data.class_names == ["cardiomegaly", "no cardiomegaly"]
     assert len(set(data.groups)) < len(data.labels) == 32 + chexpert[0]
+
+
+def test_images_on_another_drive_are_listed_by_their_whole_path(hospitals, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.path.relpath", lambda *_: ntpath.relpath("D:/images", "C:/"))
+    chest.write_manifest(tmp_path / "lists" / "chest.csv", hospitals, 30)
+    assert len(load_domains(tmp_path / "lists" / "chest.csv", 4).paths) == 35
 
 
 def test_the_sample_is_seeded_and_overwrites_nothing(hospitals, tmp_path, capsys):

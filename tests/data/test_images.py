@@ -6,10 +6,12 @@ import zipfile
 import zlib
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
-from PIL import Image
-from pydicom import Dataset, uid
+import tifffile
+from PIL import Image, ImageCms
+from pydicom import Dataset, dcmread, uid
 
 from dgutils.data.images import decode, is_image
 from dgutils.errors import UserError
@@ -101,10 +103,127 @@ def test_other_deep_images():
     assert error(saved(np.full((4, 4), 65535, np.uint16)), 255) == 0
 
 
-def test_planar_sixteen_bit_colour_is_refused():
-    content = saved(COLOUR, "TIFF", tiffinfo={284: 2}).replace(b"\x08\0" * 3, b"\x10\0" * 3)
-    with pytest.raises(UserError, match="separate planes"):
-        decode(content, 16)
+def tiff(values, photometric="minisblack", nodata=None, **options):
+    tags = [(42113, "s", 0, nodata)] if nodata else []
+    options.setdefault("planarconfig", "contig" if values.ndim == 3 else None)
+    options["extratags"] = tags + options.get("extratags", [])
+    tifffile.imwrite(buffer := io.BytesIO(), values, photometric=photometric, **options)
+    return buffer.getvalue()
+
+
+def notes(content):
+    from dgutils.data.deep_images import Changes
+
+    decode(content, 16, changes := Changes())
+    return "; ".join(changes.notes)
+
+
+DEEP = COLOUR.astype(np.uint16) * 16
+
+
+@pytest.mark.parametrize("photometric", ["minisblack", "rgb"])
+@pytest.mark.parametrize("compression", [None, "lzw", "zstd"])
+@pytest.mark.parametrize("values", [COLOUR, DEEP, COLOUR / np.float32(255)], ids=["8", "16", "f"])
+def test_three_bands_are_colour_however_they_are_stored(values, photometric, compression):
+    assert error(tiff(values, photometric, compression=compression), COLOUR) == 0
+    planes = np.moveaxis(values, 2, 0)
+    content = tiff(planes, photometric, planarconfig="separate", compression=compression)
+    assert error(content, COLOUR) == 0
+
+
+@pytest.mark.parametrize(("bands", "photometric"), [(13, "minisblack"), (4, "rgb"), (5, "rgb")])
+def test_further_bands_are_left_out_and_named(bands, photometric, capfd):
+    values = np.dstack([DEEP, np.full((16, 16, bands - 3), 60000, np.uint16)])
+    extra = [0] * (bands - (3 if photometric == "rgb" else 1))
+    assert error(content := tiff(values, photometric, extrasamples=extra), COLOUR) == 0
+    assert f"of {bands} bands, only the first 3" in notes(content)
+    assert capfd.readouterr().err == ""
+
+
+def test_deep_images_are_turned_inverted_and_drawn_over_white():
+    assert error(tiff(np.rot90(DEEP), "rgb", extratags=[(274, "H", 1, 6)]), COLOUR) == 0
+    assert error(tiff(DEEP[..., 0], "miniswhite"), 255 - GREY) == 0
+    opaque = np.where(GREY < 128, 65535, 0).astype(np.uint16)
+    for content in (
+        tiff(np.dstack([DEEP[..., 0], opaque]), extrasamples=[2]),
+        imagecodecs.png_encode(np.dstack([DEEP[..., 0], opaque])),
+    ):
+        assert error(content, np.where(GREY < 128, GREY, 255)) == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "nodata"), [("f", "-9999"), ("f", "-3.4028235e+38"), ("f", "nan"), ("h", "-32768")]
+)
+def test_no_data_stays_out_of_the_stretch(kind, nodata):
+    edge = (GREY % 16 == 3) | (GREY % 16 == 4)
+    content = tiff(np.where(edge, float(nodata), GREY).astype(kind), nodata=nodata)
+    assert error(content, GREY * ~edge) == 0
+    assert "hold no data" in notes(content)
+
+
+def test_dicom_padding_stays_out_of_the_stretch():
+    edge = GREY % 16 == 3
+    content = dicom(np.where(edge, 60000, GREY.astype(np.uint16)), PixelPaddingValue=60000)
+    assert error(content, GREY * ~edge) == 0
+
+
+def test_whatever_is_thrown_away_is_said():
+    frames = [Image.fromarray(GREY.T)]
+    lab = ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes()
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    for content, expected in [
+        (tiff(np.where(GREY < 32, -1e6, GREY).astype("f")), "almost no contrast"),
+        (tiff(np.dstack([COLOUR, GREY // 8 + 9]), "rgb", extrasamples=[2]), "nearly transparent"),
+        (saved(np.dstack([COLOUR, np.uint8(255) * (GREY > 200)])), "transparent parts"),
+        (saved(GREY, "GIF", save_all=True, append_images=frames), "first of several frames"),
+        (saved(GREY, "TIFF", save_all=True, append_images=frames), "first of several frames"),
+        (dicom(np.stack([GREY, GREY])), "first of several frames"),
+        (dicom(GREY, WindowCenter=50, WindowWidth=20), "window"),
+        (saved(DEEP[..., 0]), "stretched"),
+        (saved(COLOUR, "JPEG", icc_profile=lab), "colour profile"),
+    ]:
+        assert expected in notes(content)
+    opaque = np.dstack([COLOUR, np.full_like(GREY, 255)])
+    for content in (saved(opaque), saved(COLOUR, "JPEG", icc_profile=srgb), tiff(COLOUR, "rgb")):
+        assert notes(content) == ""
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_needs_every_pixel_but_not_its_end_marker(progressive):
+    for seed in range(10):
+        noise = np.random.default_rng(seed).integers(256, size=(48, 64, 3), dtype=np.uint8)
+        content = saved(noise, "JPEG", progressive=progressive)
+        assert error(content[:-2], decode(content, 16)) == 0
+        with pytest.raises(UserError, match="truncated"):
+            decode(content[:-12], 16)
+
+
+def test_a_format_that_is_not_read_is_named(tmp_path):
+    for name, content, message in [
+        ("a.HEIC", b"\0\0\0\x18ftypheic" + bytes(200), "HEIC is not read; convert it to JPEG"),
+        ("a.nef", saved(COLOUR, "TIFF"), "camera raw is not read"),  # not its thumbnail
+    ]:
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(UserError, match=message):
+            decode(tmp_path / name, 16)
+    (tmp_path / "renamed.heic").write_bytes(saved(COLOUR))
+    assert error(tmp_path / "renamed.heic", COLOUR) == 0
+
+
+@pytest.mark.parametrize("implicit", [True, False])
+def test_dicom_needs_no_preamble(tmp_path, implicit):
+    header = dcmread(io.BytesIO(dicom(DEEP[..., 0])))
+    header.preamble = None
+    del header.file_meta
+    header.save_as(tmp_path / "IM0001", implicit_vr=implicit, little_endian=True)
+    assert is_image(tmp_path / "IM0001") and error(tmp_path / "IM0001", GREY) == 0
+
+
+def test_a_file_with_no_extension_is_an_image_if_a_reader_knows_it(tmp_path):
+    others = [b"", b"MIT License\n" * 99, bytes(100_000), np.random.default_rng(0).bytes(9999)]
+    for content in [*others, *(saved(COLOUR, kind) for kind in ("TIFF", "WEBP", "BMP"))]:
+        (tmp_path / "0001").write_bytes(content)
+        assert is_image(tmp_path / "0001") == (content not in others)
 
 
 def test_a_hot_pixel_does_not_flatten_the_rest():

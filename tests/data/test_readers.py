@@ -168,8 +168,11 @@ def test_duplicates_are_kept(root):
 def test_too_little_is_refused_with_what_was_found(root, read):
     with pytest.raises(UserError, match="cat, dog"):
         read(root / "art")
-    with pytest.raises(UserError, match="no images"):
+    with pytest.raises(UserError, match="no domain and no class"):
         read(root / "art/cat")
+    (root / "nothing").mkdir()
+    with pytest.raises(UserError, match="no images"):
+        read(root / "nothing")
     with pytest.raises(UserError, match="Domains found: art. Classes found: cat, dog"):
         read(manifest(root, TABLE.replace(",photo", ",art")))
     with pytest.raises(UserError, match="Domains found: art, photo. Classes found: cat\\."):
@@ -240,6 +243,46 @@ def test_names_come_without_heavy_imports_or_a_cache(root, tmp_path):
     assert not (tmp_path / "home").exists()
 
 
+@pytest.mark.parametrize("bare", ["{d}/test/{c}{i}.png", "{d}/test/images/{c}{i}.png"])
+def test_an_unlabelled_split_is_no_class(root, bare):
+    other = tree(tree(root.with_name("other"), "{d}/train/{c}/{i}.png"), bare)
+    with pytest.raises(UserError, match="art/test.*photo/test.* have no class"):
+        load(other)
+
+
+def test_an_unlabelled_split_is_no_domain(root):
+    other = tree(tree(root.with_name("other"), "train/{d}/{c}/{i}.png"), "test/{d}/{c}{i}.png")
+    with pytest.raises(UserError, match="test/art, test/photo .* have no class"):
+        load(other)
+
+
+@pytest.mark.parametrize(
+    ("file", "kind"), [("art/Cat/0.png", "classes"), ("Art/cat/0.png", "domains")]
+)
+def test_folders_side_by_side_are_not_merged(root, file, kind):
+    if (root / file).exists():
+        pytest.skip("this file system ignores case")
+    put(root / file)
+    domain, label, _ = file.split("/")
+    for source in (root, manifest(root, f"{TABLE}{file},{label},{domain}")):
+        with pytest.raises(UserError, match=f"holds both '[CA].t' and '[ca].t'.*different {kind}"):
+            load(source)
+
+
+def test_deep_folders_and_tangled_links_are_refused(root, tmp_path):
+    (deep := tmp_path / "deep").joinpath(*"d" * 40).mkdir(parents=True)
+    (tangle := tmp_path / "0").mkdir()
+    for level in range(1, 30):  # a billion ways down
+        (tmp_path / str(level)).mkdir()
+        for name in "ab":
+            (tmp_path / str(level - 1) / name).symlink_to(tmp_path / str(level))
+    for link in range(300):
+        (root / f"link{link}").symlink_to(f"link{link + 1}" if link < 299 else "art")
+    for source, limit in [(deep, "32 folders deep"), (tangle, "100 ways"), (root, "more links")]:
+        with pytest.raises(UserError, match=limit):
+            load(source)
+
+
 # The cache
 
 
@@ -273,16 +316,30 @@ def test_labels_domains_and_groups_change_the_fingerprint(root):
     assert len({load(manifest(root, text)).fingerprint for text in texts}) == 5
 
 
-def test_a_damaged_cache_is_rebuilt(root, tmp_path):
-    load(root)
-    next((tmp_path / "home").rglob("pixels.u8")).write_bytes(b"cut")
-    assert_clean(load(root))
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_any_cut_file_of_the_cache_is_rebuilt(root, tmp_path, monkeypatch, share):
+    monkeypatch.setattr(cache, "SETTLED_NS", 0)
+    drawn = [(np.full((32, 32, 3), n, np.uint8), n % 2, "ab"[n // 2]) for n in range(4)]
+    monkeypatch.setattr(digits, "_build", lambda: drawn)
+    sources = "digits", write_parquet(root)
+    expected = [np.array(load(source).images) for source in sources]
+    for file in [file for file in (tmp_path / "home/cache").rglob("*") if file.is_file()]:
+        if file.exists():
+            os.truncate(file, int(share * file.stat().st_size))
+            assert all(map(np.array_equal, (load(source).images for source in sources), expected))
+
+
+def test_runs_on_pixels_that_an_earlier_release_misread_are_not_reused(root):
+    values, file = np.float32([[-9999, 0], [1, 2]]), root / "art/cat/z.tif"
+    for tags, is_same in [({}, True), ({42113: "-9999"}, False)]:
+        Image.fromarray(values).save(file, tiffinfo=tags)
+        assert (hashlib.sha256(file.read_bytes()).hexdigest() in load(root).digests) == is_same
 
 
 def test_a_skipped_file_comes_back_once_it_can_be_read(root, monkeypatch):
     Image.new("L", (20, 20)).save(root / "art/cat/large.png")
     with monkeypatch.context() as patch:
-        patch.setattr("dgutils.data.images.MAX_PIXELS", 100)
+        patch.setattr("dgutils.data.deep_images.MAX_PIXELS", 100)
         assert len(load(root, skip_unreadable=True).skipped) == 1
     assert len(load(root).images) == 9
 
@@ -308,6 +365,12 @@ FORMS = {
     "invisible": TABLE.replace("cat,art", "cat\0,\u200bart").replace("dog,art", "\x1b[1mdog,art"),
     "typed": TABLE.replace("cat,art", "cat.,ａｒｔ"),
     "reversed": "\n".join(TABLE.split()[:1] + TABLE.split()[:0:-1]),
+    "Hugging Face": TABLE.replace("path", "file_name") * 2,
+    "Keras": TABLE.replace("path,label", "filename,class"),
+    "other case": TABLE.replace("art/cat", "Art/CAT").replace(".png", ".PNG"),
+    "no extension": TABLE.replace(".png", ""),
+    "leading slash": TABLE.replace("art/", "/art/"),
+    "single quotes": TABLE.replace("art/cat/0.png", "'art/cat/0.png'"),
     "empty groups": TABLE.replace("domain", "domain,group"),
 }
 
@@ -323,6 +386,58 @@ def test_manifest_forms_equal_the_folder(root, form, name):
 def test_manifest_paths_may_be_absolute_or_accented_otherwise(root):
     (root / "art").rename(root / unicodedata.normalize("NFD", "é"))
     assert_clean(load(manifest(root, TABLE.replace("art/", f"{root}/é/"))))
+
+
+def test_manifest_paths_may_start_at_home_or_be_file_addresses(root, monkeypatch):
+    monkeypatch.setenv("HOME", str(root.parent))
+    (root / "art").rename(root / "a b")
+    text = TABLE.replace("art/", f"{(root / 'a b').as_uri()}/").replace("photo/", "~/pets/photo/")
+    assert_clean(load(manifest(root, text)))
+
+
+def test_a_path_that_fits_two_files_is_not_guessed(root):
+    put(root / "art/cat/0.jpg")
+    with pytest.raises(UserError, match="line 2: .*art/cat/0: no such file"):
+        load(manifest(root, TABLE.replace(".png", "")))
+
+
+@pytest.mark.parametrize("layout", ["{d}_{c}_{i}.png", "images/{d}_{c}_{i}.png"])
+def test_a_folder_that_names_no_classes_is_read_by_its_manifest(root, layout):
+    other = tree(root.with_name("other"), layout)
+    with pytest.raises(UserError, match="no domain"):
+        load(other)
+    lines = [f"{layout.format(d=d, c=c, i=path[-5])},{c},{d}" for path, c, d in ROWS]
+    manifest(other, text := "\n".join(["file_name,label,domain", *lines]), "metadata.csv")
+    assert_clean(load(other))
+    manifest(other, text, "older.csv")
+    with pytest.raises(UserError, match="several manifests.*metadata.csv.*older.csv"):
+        load(other)
+
+
+def test_each_split_folder_may_have_its_own_metadata(root):
+    for split, index in [("train", "0"), ("test", "1")]:
+        lines = [f"{root / path},{c},{d}" for path, c, d in ROWS if path[-5] == index]
+        (folder := root.with_name("hub") / split).mkdir(parents=True)
+        manifest(folder, "\n".join(["file_name,label,domain", *lines]), "metadata.csv")
+    assert_clean(load(folder.parent))
+
+
+def test_a_file_of_another_kind_is_named_as_such(root):
+    (root / "list.xlsx").write_bytes(b"PK\3\4\xff\0" * 99)
+    for file, message in [
+        (manifest(root, '{"art": {"cat": []}}', "list.json"), "JSON is not read.*CSV, TSV or"),
+        (root / "list.xlsx", "XLSX is not read"),
+        (root / "art/cat/0.png", "a single image"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            load(file)
+    assert_clean(load(manifest(root, TABLE.replace(",", "\t"), "really-text.xls")))
+
+
+def test_skipping_is_not_advised_where_nothing_would_be_left(root):
+    with pytest.raises(UserError, match="8 of 8.*paths start from its own folder") as refusal:
+        load(manifest(root.parent, TABLE))
+    assert "skip_unreadable" not in str(refusal.value)
 
 
 def test_labels_and_groups_stay_text(root):
@@ -345,6 +460,7 @@ def test_labels_and_groups_stay_text(root):
         (TABLE.replace("art/cat/1.png", ""), "line 3: the path is empty"),
         (TABLE.replace("1.png,cat,art", "1.png,cat,big,art"), "line 3: more cells"),
         (TABLE.replace("1.png,cat,art", '1.png,cat,"art'), "line 3: a quotation mark"),
+        (TABLE.replace("art/cat/1.png", "https://example.org/1.png"), "line 3: .*Download"),
         (TABLE.replace("art/cat/1.png", "gone.png"), "line 3: .*gone.png: no such file"),
         (TABLE.replace("domain", "domain,group").replace("art\n", "art,p\n"), "line 6: the group"),
     ],
@@ -472,6 +588,9 @@ def test_pacs_is_downloaded_once_checked_and_never_half_kept(root, tmp_path, mon
         assert not list((tmp_path / "home").glob("cache/*/*"))
     for _ in ("downloaded", "cached"):
         assert (load("pacs").name, load("pacs").class_names) == ("pacs", ["dog", "elephant"])
+    os.truncate(next((tmp_path / "home").rglob("*.parquet")), 99)
+    answers.append(content)
+    assert len(load("pacs").images) == 8
 
 
 # Real data
@@ -517,7 +636,7 @@ def test_the_official_pacs_lists(tmp_path):
     unzip("pacs-splits.zip", tmp_path)
     for domain in parquet.PACS_DOMAINS:
         (tmp_path / "PACS" / domain).mkdir(parents=True)
-    rows = data._rows(str(tmp_path / "PACS-splits"))
+    rows, _ = data._rows(str(tmp_path / "PACS-splits"))
     counts = [sum(row.domain == domain for row in rows) for domain in parquet.PACS_DOMAINS]
     assert counts == [2048, 2344, 1670, 3929]
     assert sorted({row.label for row in rows}) == parquet.PACS_CLASSES
