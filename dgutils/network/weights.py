@@ -1,10 +1,12 @@
 """Pretrained weights: from the Hugging Face Hub, or from a file that the user names."""
 
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -13,11 +15,15 @@ from dgutils.settings.schema import BACKBONES, Settings
 
 __all__: list[str] = []
 
+# Each at one commit, since a run's id does not hash the weights that it starts from.
 _HUB = {
-    "resnet18": "microsoft/resnet-18",  # torchvision's IMAGENET1K_V1, which both papers used
-    "resnet50": "microsoft/resnet-50",
-    "dinov2-small": "facebook/dinov2-small",
+    # torchvision's IMAGENET1K_V1, which both papers used.
+    "resnet18": ("microsoft/resnet-18", "65a5785d9156231087c481e0c7dd33a5ff6f7e3e"),
+    # timm's resnet50.a1_in1k.
+    "resnet50": ("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19"),
+    "dinov2-small": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
 }
+_FILE = "model.safetensors"
 # From the names in those files to torchvision's and timm's.
 _RENAMES: tuple[tuple[str, Any], ...] = (
     (r"^(module\.|backbone\.body\.)", ""),
@@ -47,7 +53,7 @@ def load_pretrained(body: Any, settings: Settings) -> None:
     if settings.weights != "auto":
         path = Path(settings.weights)
     elif name in BACKBONES:
-        path = _downloaded(_HUB[name])
+        path = _downloaded(*_HUB[name])
     elif repository := body.pretrained_cfg.get("hf_hub_id"):
         path = _downloaded(repository)
     else:
@@ -63,18 +69,31 @@ def load_pretrained(body: Any, settings: Settings) -> None:
     body.load_state_dict(wanted | {key: found[key] for key in needed})
 
 
-def _downloaded(repository: str) -> Path:
+def _downloaded(repository: str, revision: str = "main") -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
-        return Path(cached)
+    remedy = "Check the connection, or name a file with the setting weights."
+    cached = try_to_load_from_cache(repository, _FILE, revision=revision)
+    if damaged := isinstance(cached, str):
+        if _is_whole(str(cached)):
+            return Path(str(cached))
+        warnings.warn(f"{cached} is damaged. Downloading it again.", stacklevel=2)
+        remedy = f"The copy at {cached} is damaged. {remedy}"
     try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
+        return Path(hf_hub_download(repository, _FILE, revision=revision, force_download=damaged))
     except Exception as error:  # its HTTP client's errors share no base class
         raise UserError(
             f"Cannot download {repository} from the Hugging Face Hub ({type(error).__name__}). "
-            "Check the connection, or name a file with the setting weights."
+            + remedy
         ) from error
+
+
+def _is_whole(file: str) -> bool:
+    try:
+        with safe_open(file, "pt"):  # it checks the file's length against its header
+            return True
+    except (OSError, SafetensorError):
+        return False
 
 
 def _read(path: Path) -> dict[str, Tensor]:

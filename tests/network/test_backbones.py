@@ -47,7 +47,7 @@ def test_a_torchvision_file_gives_torchvisions_features(tmp_path, name, suffix):
 
 def on_the_hub(monkeypatch, file, state):
     save_file({key: value.clone() for key, value in state.items()}, file)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: str(file))
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: str(file))
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
@@ -114,10 +114,10 @@ def test_caffes_alexnet_loads_from_a_file(tmp_path):
 
 
 def test_weights_are_never_silently_random(tmp_path, monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise OSError("no connection")
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(UserError, match="Cannot download microsoft/resnet-18"):
         loaded(backbone="resnet18")
