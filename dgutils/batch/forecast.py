@@ -1,10 +1,12 @@
 """Rough training times, from a network's arithmetic and this machine's matrix-multiply rate."""
 
+import math
 import time
 from collections.abc import Iterable
 from functools import cache
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,12 +48,20 @@ def matmul_rate(device: torch.device) -> float:
     return 2 * side**3 / min(seconds)
 
 
+def _convolution_backward(outputs: Any, inputs: Any, weight: Any, *others: Any, **_: Any) -> int:
+    """Each gradient costs what the convolution did. torch's own count overlooks the groups."""
+    transposed, wanted = others[4], others[7]
+    forward = 2 * math.prod(inputs if transposed else outputs) * math.prod(weight[1:])
+    return forward * sum(wanted[:2])
+
+
 @cache
 def _operations(backbone: str, size: int, frozen_stages: int) -> tuple[int, int]:
     """For one image: to infer, and to train."""
+    counts = {torch.ops.aten.convolution_backward: _convolution_backward}
     with torch.device("meta"):  # shapes only
         network = Backbone(Settings(backbone=backbone, size=size, frozen_stages=frozen_stages))
-        with FlopCounterMode(display=False) as counter:
+        with FlopCounterMode(display=False, custom_mapping=counts) as counter:
             features = network.eval()(torch.empty(1, 3, size, size))
             inferring = counter.get_total_flops()
             features.sum().backward()
