@@ -1,6 +1,7 @@
 """DASCL's realism test (Eq. 2 and 3), and the policies that it derives from source validation."""
 
 import json
+import warnings
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -33,6 +34,7 @@ ALLOWANCES = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20, 100)
 STYLES = ("fourier", "convolve", "edges")
 STYLE_DROP, STYLE_SHARE = 10, 0.3
 _TABLES = ("sweeps", "trials")
+_MEASURES = ("clean_error", "augmented_error", "drop", "standard_error")
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,7 @@ class Judge:
         self.clean = self._probabilities(partial(augment.apply, policy={}))
         self.clean_score = score(metric, self.clean, images.labels)
         self._checkpoint = checkpoint
-        self._checked = (
-            json.loads(checkpoint.read_bytes()) if checkpoint and checkpoint.exists() else {}
-        )
+        self._checked = _checked_before(checkpoint) if checkpoint and checkpoint.exists() else {}
 
     def measure(self, alter: Callable[..., Tensor]) -> dict[str, float]:
         """Both terms of Eq. 3 and the drop, in percent, under `alter(images, generator=...)`."""
@@ -127,6 +127,15 @@ class Judge:
             drawn = partial(alter, generator=torch.Generator().manual_seed(0))
             features = network.embed(self.images, drawn)
         return network.probabilities(features)
+
+
+def _checked_before(file: Path) -> dict[str, dict[str, float]]:
+    try:
+        saved = json.loads(file.read_bytes())
+        return {key: {name: float(row[name]) for name in _MEASURES} for key, row in saved.items()}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        warnings.warn(f"{file} is damaged, so the realism test starts afresh.", stacklevel=2)
+        return {}
 
 
 def largest_magnitude(sweep: pd.DataFrame, allowed_drop: float) -> float:

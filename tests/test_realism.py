@@ -1,5 +1,6 @@
 """The realism test, and the policies that it derives."""
 
+import json
 import shutil
 from dataclasses import replace
 
@@ -110,3 +111,14 @@ def test_an_interrupted_realism_test_repeats_no_measurement(pictures, new_home, 
     assert small(pictures).derivation("c").as_json() == whole.as_json()
     assert len(measured) == len(set(measured)) + 1
     assert not list(home().glob("unfinished/*"))
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b'{"{}": {"dro', b"\xff\x00\xfe", b"[]", b"null", b'{"{}": {"drop": 50}}']
+)
+def test_a_damaged_unfinished_file_is_started_afresh(pictures, tmp_path, content):
+    whole = small(pictures).judge("c")
+    (file := tmp_path / "unfinished.json").write_bytes(content)
+    with pytest.warns(UserWarning, match="unfinished.json is damaged.*afresh"):
+        judge = realism.Judge(whole.reference, whole.images, whole.metric, file)
+    assert judge.check({}) == whole.check({}) == json.loads(file.read_bytes())["{}"]
