@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dgutils.augment import transforms
+from dgutils.augment.transfer import sent
 from dgutils.errors import UserError, unknown
 
 __all__: list[str] = []
@@ -62,11 +63,12 @@ def _noise(images: Tensor, draw: _Draw) -> Tensor:
     seed = int(torch.randint(2**62, (), generator=draw.generator))
     generator = torch.Generator(images.device).manual_seed(seed)
     noise = torch.randn(images.shape, generator=generator, device=images.device)
-    return noise.mul_(draw.level().to(images).view(-1, 1, 1, 1)).add_(images).clamp_(0, 1)
+    level = sent(draw.level(), images.device, images.dtype)
+    return noise.mul_(level.view(-1, 1, 1, 1)).add_(images).clamp_(0, 1)
 
 
 def _fourier(images: Tensor, draw: _Draw) -> Tensor:
-    others = images[torch.randperm(draw.count, generator=draw.generator)]
+    others = images[sent(torch.randperm(draw.count, generator=draw.generator), images.device)]
     return transforms.mix_amplitudes(images, others, draw.level())
 
 
@@ -150,7 +152,7 @@ def apply(images: Tensor, policy: Policy, generator: torch.Generator | None = No
         if len(chosen) == len(images):
             images = transform(images, draw).contiguous()
         elif len(chosen):
-            chosen = chosen.to(images.device, non_blocking=True)
+            chosen = sent(chosen, images.device)
             images.index_copy_(0, chosen, transform(images.index_select(0, chosen), draw))
     return images
 

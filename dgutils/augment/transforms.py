@@ -10,11 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dgutils.augment.transfer import sent
+
 __all__: list[str] = []
 
 
 def _each(values: Tensor, images: Tensor) -> Tensor:
-    return values.to(images, non_blocking=True).view(-1, 1, 1, 1)
+    return sent(values, images.device, images.dtype).view(-1, 1, 1, 1)
 
 
 def _centres(size: int, images: Tensor) -> Tensor:
@@ -122,8 +124,8 @@ def mix_amplitudes(images: Tensor, others: Tensor, share: Tensor) -> Tensor:
 def convolve(images: Tensor, kernels: Tensor, share: Tensor) -> Tensor:
     """Fade towards each image's own 3 × 3 × 3 × 3 filter, stretched to the full range."""
     padded = F.pad(images, (1, 1, 1, 1), "replicate").flatten(0, 1)
-    filtered = F.conv2d(padded, kernels.to(images).flatten(0, 1), groups=len(images))
-    filtered = filtered.view(images.shape)
+    kernels = sent(kernels, images.device, images.dtype).flatten(0, 1)
+    filtered = F.conv2d(padded, kernels, groups=len(images)).view(images.shape)
     filtered = filtered - filtered.amin(dim=(2, 3), keepdim=True)
     filtered /= filtered.amax(dim=(2, 3), keepdim=True).clamp(min=1e-3)
     return images.lerp(filtered, _each(share, images))

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dgutils.augment.transfer import sent
 from dgutils.methods.dascl import DASCL, ContrastiveNetwork
 from dgutils.settings import Settings
 from dgutils.sources import Sources
@@ -21,8 +22,8 @@ def mix_style(maps: Tensor, partners: Tensor, own_share: Tensor) -> Tensor:
     fixed = maps.detach().float()
     mean = fixed.mean(dim=(2, 3), keepdim=True)
     spread = ((fixed - mean).square_().mean(dim=(2, 3), keepdim=True) + 1e-6).sqrt()
-    share = own_share.to(mean, non_blocking=True).view(-1, 1, 1, 1)
-    partners = partners.to(maps.device, non_blocking=True)
+    share = sent(own_share, maps.device, mean.dtype).view(-1, 1, 1, 1)
+    partners = sent(partners, maps.device)
     scale = spread[partners].lerp(spread, share) / spread
     shift = mean[partners].lerp(mean, share) - mean * scale
     return torch.addcmul(shift.to(maps.dtype), maps, scale.to(maps.dtype))

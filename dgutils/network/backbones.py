@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dgutils.errors import UserError
-from dgutils.network import linear, winograd
+from dgutils.network import linear, pooling, winograd
+from dgutils.network.runtime import layout, repeatable
 from dgutils.settings import Settings
 
 __all__: list[str] = []
@@ -42,7 +43,7 @@ def _small_cnn(_: int) -> Body:
 
 class _FourByFour(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
-        return maps if maps.shape[2:] == (4, 4) else F.adaptive_avg_pool2d(maps, 4)
+        return maps if maps.shape[2:] == (4, 4) else pooling.averaged(maps, 4)
 
 
 def _resnet(name: str, _: int) -> Body:
@@ -144,6 +145,7 @@ class Backbone(nn.Module):
         body = _BODIES.get(name, partial(_timm, name.removeprefix("timm/")))(settings.size)
         winograd.accelerate(body.layers)
         linear.accelerate(body.layers)
+        pooling.allow_any_size(body.layers)
         self.body, self.width, self.early = body.layers, body.width, tuple(body.early)
         self.adapter = Adapter(body.width) if settings.frozen else nn.Identity()
         fixed = [body.layers] if settings.frozen else body.stages[: settings.frozen_stages]
@@ -154,10 +156,11 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(body.std).view(3, 1, 1))
 
     def normalised(self, images: Tensor) -> Tensor:
-        return (images - self.mean).div_(self.std).contiguous(memory_format=torch.channels_last)
+        return (images - self.mean).div_(self.std).contiguous(memory_format=layout(images.device))
 
     def extract(self, images: Tensor) -> Tensor:
-        return self.body(self.normalised(images))
+        with repeatable(images.device, "auto" if self.training else "float32"):
+            return self.body(self.normalised(images))
 
     def forward(self, images: Tensor) -> Tensor:
         """In place of images it also takes what `extract` made of them, as a cache holds it."""

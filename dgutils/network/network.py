@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from dgutils.network.backbones import Backbone
-from dgutils.network.runtime import keep_freed_memory, mixed_precision
+from dgutils.network.runtime import keep_freed_memory, layout, mixed_precision, repeatable
 from dgutils.settings import Settings
 from dgutils.sources import Images, Sources, frozen
 
@@ -38,8 +38,8 @@ class Network(nn.Module):
         return self.backbone.mean.device
 
     def place(self, device: torch.device) -> Self:
-        """Move to the device, in the memory layout that convolutions run fastest in."""
-        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        """Move to the device, in the memory layout that suits it."""
+        return self.to(device, memory_format=layout(device))  # type: ignore[call-overload]
 
     def learned(self) -> dict[str, Tensor]:
         """The state dict, less a frozen body."""
@@ -64,30 +64,34 @@ class Network(nn.Module):
     def over(self, images: Images, function: Alter, alter: Alter | None, label: str) -> Tensor:
         """`function` of any number of images, each batch passed through `alter` first.
 
-        Unaltered images get full precision, so that a prediction is the same on any hardware.
+        Unaltered images get full float32, so that a prediction differs only by rounding elsewhere.
         """
         keep_freed_memory()
         self.eval()
         count, parts = self.batch_count(), []
+        precision = self.settings.precision if alter else "float32"
         starts = range(0, len(images), count)
         for start in tqdm(starts, label, unit="batch", delay=10, mininterval=2, leave=False):
             batch = images.batch(slice(start, start + count), self.device)
-            batch = alter(batch) if alter else batch
-            with mixed_precision(self.device, self.settings.precision if alter else "float32"):
-                parts.append(function(batch).float())
+            with repeatable(self.device):
+                batch = alter(batch) if alter else batch
+                with mixed_precision(self.device, precision):
+                    parts.append(function(batch).float())
         return torch.cat(parts)
 
     @torch.no_grad()
     def embed(self, images: Images, alter: Alter | None = None) -> Tensor:
         """The features of any number of images, each batch passed through `alter` first."""
         if images.cache and self.settings.frozen and not alter:
-            return self.eval().features(frozen.clean(self, images))
+            with repeatable(self.device):
+                return self.eval().features(frozen.clean(self, images))
         return self.over(images, self.features, alter, "features")
 
     @torch.no_grad()
     def probabilities(self, features: Tensor) -> np.ndarray:
         self.eval()
-        return self.classify(features.to(self.device)).softmax(dim=1).cpu().numpy()
+        with repeatable(self.device):
+            return self.classify(features.to(self.device)).softmax(dim=1).cpu().numpy()
 
     def validate(self, sources: Sources) -> np.ndarray:
         """Class probabilities on source validation, by which `fit` selects a checkpoint."""

@@ -4,10 +4,12 @@ import ctypes
 import platform
 import re
 import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -33,12 +35,41 @@ def keep_freed_memory() -> None:
 def choose_device(name: str = "auto") -> torch.device:
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    name = {"auto": present[0], "cuda": "cuda:0"}.get(name, name)
+    if name == "auto":
+        return _first_usable(*present)
+    name = "cuda:0" if name == "cuda" else name
     if name not in present:
         raise UserError(f"This machine has no device {name}. It has: {', '.join(present)}.")
-    if name.startswith("cuda"):
-        torch.backends.cudnn.benchmark = True  # every batch has one of a few shapes
+    if fault := _fault(name):
+        raise UserError(f"{fault} Set device=cpu, or install a torch that suits the GPU.")
     return torch.device(name)
+
+
+@cache
+def _first_usable(*names: str) -> torch.device:
+    chosen = next(name for name in names if not _fault(name))
+    if faults := [_fault(name) for name in names[: names.index(chosen)]]:
+        warnings.warn(f"{faults[0]} Using {chosen} instead.", stacklevel=3)
+    return torch.device(chosen)
+
+
+@cache
+def _fault(name: str) -> str:
+    """Why a device cannot be used; empty if it can. torch lists a GPU that is too old for it."""
+    if name == "cpu":
+        return ""
+    try:
+        ones = torch.ones(1, 3, 8, 8, device=name)
+        torch.conv2d(ones @ ones, ones).item()  # cuBLAS and cuDNN can each refuse a card
+    except Exception as error:  # its kind depends on the driver and on torch's build
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        return f"torch {torch.__version__} cannot use {name}: {cause}."
+    return ""
+
+
+def layout(device: torch.device) -> torch.memory_format:
+    """The one that convolutions run fastest in, except on MPS, where it has given wrong values."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def device_name(device: torch.device, precision: str = "auto") -> str:
@@ -77,13 +108,33 @@ def training_dtype(device: torch.device, precision: str = "auto") -> torch.dtype
 def mixed_precision(device: torch.device, precision: str = "auto") -> torch.autocast:
     dtype = training_dtype(device, precision)
     if dtype == torch.float32:
-        return torch.autocast("cpu", enabled=False)
+        return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, dtype)
+
+
+@contextmanager
+def repeatable(device: torch.device, precision: str = "float32") -> Iterator[None]:
+    """On CUDA, the same convolutions every time, and no TF32 where float32 is asked for.
+
+    The flags belong to the whole process, so they are put back.
+    """
+    flags: Any = torch.backends
+    wanted: list[Any] = [(flags.cudnn, "benchmark", False), (flags.cudnn, "deterministic", True)]
+    if precision == "float32":
+        # From the general to the particular: one that inherits is left alone, and so still does.
+        owners = flags, flags.cudnn, flags.cudnn.conv, flags.cuda.matmul
+        wanted += [(owner, "fp32_precision", "ieee") for owner in owners]
+    with ExitStack() as undo:
+        for owner, name, value in wanted if device.type == "cuda" else ():
+            if (before := getattr(owner, name)) != value:
+                undo.callback(setattr, owner, name, before)
+                setattr(owner, name, value)
+        yield
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed initial weights and dropout, and leave the caller's random numbers as they were."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
         torch.manual_seed(seed)
         yield

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from dgutils.augment.transfer import sent
 from dgutils.data.cache import forget_pages
 
 __all__: list[str] = []
 
 CPU = torch.device("cpu")
+BYTES_AT_ONCE = 2**26  # in the host's memory, on their way to a GPU
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,25 +51,31 @@ class Images:
 
     def batch(self, which: Any = slice(None), device: torch.device = CPU, size: int = 0) -> Tensor:
         """Images as floats from 0 to 1, count × 3 × height × width, shrunk to `size` if given."""
-        rows: Any = self.rows[which]
-        if isinstance(self._pixels, Tensor):
-            rows = torch.as_tensor(rows).to(self._pixels.device, non_blocking=True)
-        pixels = torch.as_tensor(self._pixels[rows])
-        forget_pages(self._pixels)
-        pixels = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2)
+        pixels = sent(self._read(which), device).permute(0, 3, 1, 2)
         if size and size != pixels.shape[2]:
             # Only the CPU resizes bytes, which it does several times as fast as floats.
-            pixels = pixels if device.type == "cpu" else pixels.float()
+            pixels = pixels if device.type == "cpu" else pixels.contiguous().float()
             pixels = interpolate(pixels, size, mode="bilinear", antialias=True)
         return pixels.contiguous().float().div_(255)
 
     def resident_on(self, device: torch.device) -> "Images":
         """The same images held on a GPU, if they take less than a third of its free memory."""
-        needed = len(self) * self._pixels[0].nbytes
-        if device.type != "cuda" or 3 * needed > torch.cuda.mem_get_info(device)[0]:
+        shape, each = self._pixels.shape[1:], self._pixels[0].nbytes
+        if device.type != "cuda" or 3 * len(self) * each > torch.cuda.mem_get_info(device)[0]:
             return self
-        pixels = torch.as_tensor(self._pixels[self.rows]).to(device)
+        pixels = torch.empty(len(self), *shape, dtype=torch.uint8, device=device)
+        count = max(1, BYTES_AT_ONCE // each)
+        for start in range(0, len(self), count):
+            pixels[start : start + count] = self._read(slice(start, start + count)).to(device)
         return replace(self, _pixels=pixels, rows=np.arange(len(self)))
+
+    def _read(self, which: Any) -> Tensor:
+        rows: Any = self.rows[which]
+        if isinstance(self._pixels, Tensor):
+            rows = sent(torch.as_tensor(rows), self._pixels.device)
+        pixels = torch.as_tensor(self._pixels[rows])
+        forget_pages(self._pixels)
+        return pixels
 
 
 def ranks(labels: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dgutils import augment
+from dgutils.augment.transfer import sent
 from dgutils.network import Network
 from dgutils.settings import Settings
 from dgutils.sources import Images, frozen
@@ -54,13 +55,13 @@ class Feed:
         generator = torch.Generator().manual_seed(seed)
         order = SAMPLERS[self.settings.sampler](self.train.domains, generator)
         for step, which in zip(steps, order.split(self.settings.batch_size), strict=False):
-            indices = which.to(self.device, non_blocking=True)
+            indices = sent(which, self.device)
             if self.views is None:
                 size = training_size(self.settings, step / total)
                 images = self.train.batch(which.numpy(), self.device, size)
                 images = augment.apply(images, self.policy, generator)
             else:
                 view = torch.randint(len(self.views), which.shape, generator=generator)
-                images = self.views[view.to(self.device, non_blocking=True), indices]
+                images = self.views[sent(view, self.device), indices]
             labels, domains, sources = (column[indices] for column in self.columns)
             yield Batch(images, labels, domains, indices, step / total, sources)

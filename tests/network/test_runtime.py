@@ -1,9 +1,43 @@
-"""What a process reports about itself."""
+"""Choosing a device, and what a process reports about itself."""
 
 import subprocess
 import sys
 
 import pytest
+import torch
+from pretend_gpu import pretending
+from samples import small
+
+from dgutils import UserError
+from dgutils.network.runtime import choose_device
+
+
+@pytest.fixture(params=["cuda", "mps"])
+def broken(request, monkeypatch):
+    """A GPU that is listed, and on which a convolution fails. It counts the tries."""
+    with pretending(request.param) as gpu:
+        gpu.tries = 0
+
+        def refuse(name, *_):
+            if name == "conv2d":
+                gpu.tries += 1
+                raise RuntimeError("no kernel image is available\nA page of advice.")
+
+        monkeypatch.setattr(gpu, "check_operation", refuse)
+        yield gpu
+
+
+def test_auto_falls_back_to_the_cpu_and_says_so_once(pictures, new_home, broken):
+    new_home()
+    with pytest.warns(UserWarning, match="no kernel image is available. Using cpu") as heard:
+        run = small(pictures, device="auto", steps=2, optimizer="lars").run("erm", "c")
+    assert run.record["device"].startswith("cpu") and len(heard) == broken.tries == 1
+
+
+def test_a_named_gpu_that_cannot_be_used_is_refused_with_the_cause(broken):
+    assert choose_device("cpu") == torch.device("cpu") and broken.tries == 0
+    with pytest.raises(UserError, match="no kernel image is available. Set device=cpu"):
+        choose_device(broken.device.type)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a peak down")
