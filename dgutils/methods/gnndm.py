@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from scipy.stats import loguniform
 from torch import Tensor, nn
 
+from dgutils.augment.transfer import sent
 from dgutils.errors import UserError
 from dgutils.methods.method import Method, SourceFeatures
 from dgutils.network import Network
@@ -18,6 +19,7 @@ from dgutils.network.vae import VAE, Search, kl_divergence, search
 from dgutils.settings import Settings
 from dgutils.settings.profile_values import Situation
 from dgutils.sources import Sources
+from dgutils.training.divergence import is_finite
 from dgutils.training.feeding import Batch, Feed
 from dgutils.training.losses import pairwise_loss
 from dgutils.training.optimizers import rate_factor
@@ -133,14 +135,16 @@ def similarity_loss(network: Network, batch: Batch, settings: Settings) -> Tenso
 def _minimise(module: nn.Module, loss: Callable[[Tensor], Tensor], rows: int, steps: int) -> None:
     """Train a small network on stored features; `loss` is given the rows of a batch."""
     optimizer = torch.optim.Adam(module.parameters(), fused=True)
+    device = next(module.parameters()).device
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = 5e-3 * rate_factor("one-cycle", step, steps)
         optimizer.zero_grad()
-        value = loss(torch.randint(rows, (128,)))
+        value = loss(sent(torch.randint(rows, (128,)), device))
         value.backward()
         optimizer.step()
-    if not value.isfinite():
-        raise UserError("Training on the features diverged, and nothing was stored.")
+    if not (value.isfinite() and is_finite(optimizer)):
+        remedy = " Lower reconstruction_weight." * isinstance(module, VAE)
+        raise UserError(f"Training on the features diverged, and nothing was stored.{remedy}")
 
 
 def train_vae(vae: VAE, features: Tensor, reconstruction_weight: float, steps: int) -> float:
@@ -168,7 +172,7 @@ def _train_sampler(
     network: SearchingNetwork, features: SourceFeatures, sources: Sources, settings: Settings
 ) -> dict[str, Any]:
     kl = train_vae(network.vae, features.train, settings.reconstruction_weight, settings.vae_steps)
-    if kl < COLLAPSED_KL:
+    if not kl >= COLLAPSED_KL:
         raise UserError(
             f"The VAE collapsed (KL {kl:.3f}), so its decoder ignores z, and nothing was stored. "
             f"Raise reconstruction_weight above {settings.reconstruction_weight:g}."
@@ -176,6 +180,13 @@ def _train_sampler(
     # The rate is the one that best finds source validation features again.
     some = features.validation[:: max(1, len(features.validation) // 100)]
     losses = [float(network.search(some, rate=rate).loss.mean()) for rate in SEARCH_RATES]
+    blind = 1 - float(some.mean(dim=0).norm())  # the loss of one neighbour for them all
+    useless = settings.prior_penalty and not min(losses) < blind
+    if useless and network.search(some, prior_penalty=0).loss.mean() < blind / 2:
+        raise UserError(
+            "The search collapsed, so it ignores the image, and nothing was stored. "
+            f"Try a prior_penalty below {settings.prior_penalty:g}."
+        )
     rate = SEARCH_RATES[int(np.argmin(losses))]
     network.rate.fill_(rate)
     return {"kl": kl, "rate": rate, "rates": list(SEARCH_RATES), "rate_losses": losses}

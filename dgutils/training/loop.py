@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -15,13 +15,20 @@ from dgutils import augment
 from dgutils.errors import UserError
 from dgutils.network import Network
 from dgutils.network.backbones import Adapter
-from dgutils.network.runtime import keep_freed_memory, mixed_precision, seeded, training_dtype
+from dgutils.network.runtime import (
+    keep_freed_memory,
+    mixed_precision,
+    repeatable,
+    seeded,
+    training_dtype,
+)
 from dgutils.settings import Settings
 from dgutils.sources import Sources
 from dgutils.sources.scores import score
+from dgutils.training import divergence
 from dgutils.training.checkpoint import Checkpoint
 from dgutils.training.feeding import Batch, Feed
-from dgutils.training.optimizers import make_optimizer
+from dgutils.training.optimizers import descend, make_optimizer
 
 __all__: list[str] = []
 
@@ -48,6 +55,7 @@ class _Progress:
     step: int = 0
     seconds: float = 0.0  # in steps
     all_seconds: float = 0.0
+    longest_stride: float = 0.0
     val_scores: list[float] = field(default_factory=list)
     selected_step: int = 0
     kept: dict[int, Weights] = field(default_factory=dict)
@@ -67,7 +75,8 @@ def fit(
 ) -> History:
     """Train `network` in place, and leave it with the weights that source validation chose.
 
-    With a `checkpoint` file, it goes on from the last epoch saved there, to the same result.
+    With a `checkpoint` file, it goes on from the last epoch saved there: on the same CPU, to
+    the same result. A run that diverges or collapses raises a `UserError`.
     `snapshots` is filled with the weights of every step that was validated.
     """
     keep_freed_memory()
@@ -85,11 +94,28 @@ def fit(
     done = _Progress(**saved.restore() or {"losses": torch.zeros(steps, device=device)})
     began -= done.all_seconds
 
+    def stop(sign: str) -> NoReturn:
+        if checkpoint:
+            checkpoint.unlink(missing_ok=True)
+        raise UserError(
+            f"Training diverged by step {done.step}: {sign}. Nothing was stored. "
+            f"Try an lr below {settings.lr:g}, or less weight on any added loss."
+        )
+
+    def check_weights(before: list[Tensor], since: int) -> None:
+        stride = divergence.stride(before, divergence.weights(optimizer), done.step - since)
+        done.longest_stride = max(done.longest_stride, stride)
+        if stride > divergence.HOPELESS or not divergence.is_finite(optimizer):
+            stop("its weights or gradients blew up")
+
     def validate() -> None:
-        probabilities = network.validate(sources)
+        probabilities, labels = network.validate(sources), sources.validation.labels
         if not np.isfinite(probabilities).all():
-            raise _diverged(done.step, settings)
-        done.val_scores.append(score(settings.metric, probabilities, sources.validation.labels))
+            stop("its predictions are not numbers")
+        sign = divergence.ruin(probabilities, labels, settings.metric, steps, done.longest_stride)
+        if sign and done.step == steps:  # until then, it may recover
+            stop(sign)
+        done.val_scores.append(score(settings.metric, probabilities, labels))
         if selection != "source validation" or done.val_scores[-1] >= max(done.val_scores):
             done.selected_step = done.step
         done.kept[done.step] = {key: value.clone() for key, value in network.learned().items()}
@@ -98,7 +124,7 @@ def fit(
         network.train()
 
     bar = tqdm(desc=label, total=steps, initial=done.step, unit="step", mininterval=2, leave=False)
-    with bar:
+    with bar, repeatable(device, settings.precision):
         for first in range(done.step, steps, per_epoch):
             # Each epoch has its own seed, so that resuming needs no saved random state.
             order_seed, model_seed = np.random.SeedSequence([seed, first]).generate_state(2)
@@ -106,31 +132,34 @@ def fit(
             with seeded(int(model_seed), device):
                 network.before_epoch(sources, first / steps)
                 network.train()
+                before = [values.clone() for values in divergence.weights(optimizer)]
                 started = time.perf_counter()
                 for batch in feed.epoch(epoch, steps, int(order_seed)):
                     with mixed_precision(device, settings.precision):
                         value = loss(network, batch, settings)
-                    optimizer.zero_grad()
-                    scaler.scale(value).backward()
-                    scaler.step(optimizer)
-                    scaler.update()
+                    descend(value, optimizer, scaler)
                     schedule.step()
                     done.losses[done.step] = value.detach()
                     done.step += 1
                     network.after_step(done.step / steps)
                     bar.update()
+                    pausing = done.step in (epoch.stop, *checked_steps)
                     # On another device, looking at a loss would stall it.
-                    if device.type == "cpu" or done.step in (epoch.stop, *checked_steps):
-                        _check_losses(done.losses[: done.step], settings)
+                    if (pausing or device.type == "cpu") and not done.losses.isfinite().all():
+                        stop("its loss is not a number")
                     done.seconds += time.perf_counter() - started
+                    if pausing:
+                        check_weights(before, first)
                     if done.step in checked_steps:
                         validate()
                     started = time.perf_counter()
             done.all_seconds = time.perf_counter() - began
             saved.save(vars(done))
-    with seeded(seed, device):
+    with seeded(seed, device), repeatable(device, settings.precision):
         own_rule = network.select_weights(sources)
     if own_rule:
+        if not divergence.is_finite(optimizer):
+            stop("the weights that it selected are not numbers")
         selection, done.selected_step = own_rule, steps
     else:
         network.load_state_dict(done.kept[done.selected_step], strict=False)
@@ -161,15 +190,3 @@ def _selection_rule(sources: Sources) -> str:
     if counts[np.unique(sources.train.labels)].min() >= FEWEST_TO_SELECT_ON:
         return "source validation"
     return f"last step, since a class has fewer than {FEWEST_TO_SELECT_ON} validation images"
-
-
-def _check_losses(losses: Tensor, settings: Settings) -> None:
-    # Batch normalisation can keep a ruined network's loss finite, so huge counts too.
-    if not losses.max() < 1000 * (1 + losses[0].abs()):
-        raise _diverged(len(losses), settings)
-
-
-def _diverged(step: int, settings: Settings) -> UserError:
-    return UserError(
-        f"Training diverged by step {step}; nothing was stored. Try an lr below {settings.lr:g}."
-    )

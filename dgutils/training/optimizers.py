@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim import SGD, AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
@@ -43,10 +44,23 @@ def make_optimizer(network: Network, settings: Settings, steps: int) -> tuple[Op
         optimizer = AdamW(groups, weight_decay=decay, fused=True)
     elif settings.optimizer == "sgd":
         optimizer = SGD(groups, momentum=0.9, nesterov=True, weight_decay=decay, fused=True)
+        # Left to itself, it keeps uninitialised memory here if the scaler skips its first step.
+        for _, weight in trained:
+            optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
     else:
-        optimizer = SGD(groups)
+        # The scaler waits for the device before it steps an optimiser that is not fused.
+        optimizer = SGD(groups, fused=trained[0][1].is_cuda or None)
         optimizer.register_step_pre_hook(lambda sgd, *_: _scale_by_layer(sgd, decay))
     return optimizer, LambdaLR(optimizer, lambda step: rate_factor(settings.schedule, step, steps))
+
+
+def descend(loss: Tensor, optimizer: Optimizer, scaler: torch.amp.GradScaler) -> None:
+    """One step, or none if a gradient overflows in float16."""
+    optimizer.zero_grad()
+    scaler.scale(loss).backward()
+    scaler.unscale_(optimizer)  # a fused step would do it only after LARS has added the decay
+    scaler.step(optimizer)
+    scaler.update()
 
 
 @torch.no_grad()

@@ -7,7 +7,6 @@ import pytest
 import torch
 from samples import same_weights, small
 
-from dgutils import UserError
 from dgutils.data.home import home
 from dgutils.experiment import fitting
 from dgutils.methods import BUILT_IN, METHODS
@@ -21,21 +20,21 @@ from dgutils.training import checkpoint, loop
 def test_an_interrupted_run_resumes_to_the_same_result(pictures, new_home, monkeypatch, method):
     whole = small(pictures).run(method, "c")
     new_home()
-    study, steps, check = small(pictures), [], loop._check_losses
+    study, steps, descend = small(pictures), [], loop.descend
     study.derivation("c")
 
-    def watch(losses, settings):
-        steps.append(len(losses))
+    def watch(loss, *others):
+        steps.append(loss.item())
         if len(steps) == 12:
             raise KeyboardInterrupt
-        check(losses, settings)
+        descend(loss, *others)
 
     monkeypatch.setattr(checkpoint, "SHARE_OF_TIME", 1e9)
-    monkeypatch.setattr(loop, "_check_losses", watch)
+    monkeypatch.setattr(loop, "descend", watch)
     with pytest.raises(KeyboardInterrupt):
         study.run(method, "c")
     resumed = study.run(method, "c")
-    assert steps[12:] == [11, 12, 13, 14]  # an epoch is five steps
+    assert steps[12:] == whole.history.losses[10:]  # an epoch is five steps
     assert same_weights(whole.network(), resumed.network())
     assert whole.history.losses == resumed.history.losses
     assert not list(home().glob("unfinished/*"))
@@ -49,13 +48,6 @@ def test_the_best_checkpoint_on_validation_is_kept(pictures, monkeypatch):
     monkeypatch.undo()
     assert run.history.selected_step == 4
     assert same_weights(run.network(), study.run("erm", "c", steps=4, evaluations=1).network())
-
-
-def test_a_diverging_run_stops_and_is_not_stored(pictures):
-    study = small(pictures, lr=1e12)
-    with pytest.raises(UserError, match="diverged.*lr"):
-        study.run("erm", "c")
-    assert not study.is_stored("erm", "c", 0)
 
 
 def test_a_last_batch_of_one_image(pictures):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from dgutils.settings import Settings
-from dgutils.training.optimizers import make_optimizer, rate_factor
+from dgutils.training.optimizers import descend, make_optimizer, rate_factor
 
 
 def test_lars_moves_each_layer_by_a_fixed_share_of_its_length():
@@ -23,6 +23,25 @@ def test_lars_moves_each_layer_by_a_fixed_share_of_its_length():
     expected = [3, 4 - 2 * 0.001 * 5, -2 * 0.25, -20 * 0.001 * 2 * 0.6, 2 - 20 * 0.001 * 2 * 0.8]
     found = torch.cat([weight.detach().flatten() for weight in network.parameters()])
     assert found.tolist() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adamw", "lars"])
+def test_a_first_step_that_overflows_is_as_if_it_had_not_been(name, monkeypatch):
+    monkeypatch.setattr(torch, "empty_like", lambda like: torch.full_like(like, 99))
+
+    def weights_after(factors, scaled):
+        network = torch.nn.Module()
+        network.backbone, network.head = torch.nn.Linear(2, 2), torch.nn.Linear(2, 1)
+        torch.nn.utils.vector_to_parameters(torch.linspace(-1, 2, 9), network.parameters())
+        settings = Settings(optimizer=name, lr=1 if name == "lars" else 0.01, weight_decay=0.5)
+        optimizer, _ = make_optimizer(network, settings, steps=10)
+        scaler = torch.amp.GradScaler("cpu", enabled=scaled)
+        for factor in factors:
+            loss = factor * network.head(network.backbone(torch.ones(2))).sum()
+            descend(loss, optimizer, scaler)
+        return torch.nn.utils.parameters_to_vector(network.parameters())
+
+    torch.testing.assert_close(weights_after([1e38, 1, 1], True), weights_after([1, 1], False))
 
 
 def test_the_schedules():
