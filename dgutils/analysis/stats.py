@@ -123,24 +123,45 @@ def auc_interval(
     Each argument has an entry for each target. Scores are for each image, or seeds × images.
     Positives and negatives are resampled apart, so that every resample has both.
     """
-    random, areas = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    areas: list[list[float]] = []
     for index, truth in enumerate(positive):
         if truth.all() or not truth.any():
             return Interval(np.nan, np.nan, np.nan)
-        wins = _wins(scores[index], truth) - (0 if less is None else _wins(less[index], truth))
-        rows, columns = (
-            random.multinomial(count, np.full(count, 1 / count), RESAMPLES) / count
-            for count in wins.shape
-        )
-        areas.append(100 * np.r_[wins.mean(), (rows @ wins * columns).sum(axis=1)])
+        signed = [(1, scores[index]), *([] if less is None else [(-1, less[index])])]
+        rankings = [
+            (100 * sign / len(seeds), _Ranking.of(seed_scores, truth))
+            for sign, seeds in ((sign, np.atleast_2d(each)) for sign, each in signed)
+            for seed_scores in seeds
+        ]
+        sizes = int(truth.sum()), int((~truth).sum())
+        areas.append([])
+        for resample in range(1 + RESAMPLES):  # the first is the sample itself
+            drawn = (random.integers(n, size=n) if resample else np.arange(n) for n in sizes)
+            counts = [np.bincount(each, minlength=len(each)) for each in drawn]
+            areas[-1].append(sum(share * ranking.auc(*counts) for share, ranking in rankings))
     mean = np.mean(areas, axis=0)
     return _percentiles(mean[0], mean[1:])
 
 
-def _wins(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Positives × negatives: how often the positive scores higher. Its mean is the AUC."""
-    seeds = np.atleast_2d(scores)
-    return (1 + np.sign(seeds[:, truth, None] - seeds[:, None, ~truth]).mean(axis=0)) / 2
+class _Ranking(NamedTuple):
+    """One sort, after which any resample's AUC takes linear time."""
+
+    order: np.ndarray  # of the negatives, by score
+    below: np.ndarray  # for each positive, how many negatives score less
+    not_above: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, truth: np.ndarray) -> "_Ranking":
+        order = np.argsort(scores[~truth])
+        ranked, own = scores[~truth][order], scores[truth]
+        return cls(order, ranked.searchsorted(own, "left"), ranked.searchsorted(own, "right"))
+
+    def auc(self, positives: np.ndarray, negatives: np.ndarray) -> float:
+        """Given how often each image was drawn. A tie is half a win."""
+        running = np.concatenate([[0], negatives[self.order].cumsum()])
+        wins = positives @ (running[self.below] + running[self.not_above])
+        return float(wins / (2 * len(positives) * len(negatives)))
 
 
 def _percentiles(estimate: ArrayLike, resampled: np.ndarray) -> Interval:

@@ -1,5 +1,7 @@
 """Intervals against SciPy and by simulation, and the A-distance."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -47,6 +49,19 @@ def test_the_auc_interval_is_scipys(random):
     assert found[1:] == pytest.approx(tuple(expected.confidence_interval), abs=0.7)
     assert stats.auc_interval([truth], [scores], [2 * scores]) == (0, 0, 0)
     assert str(stats.auc_interval([truth[:5]], [scores[:5]])) == "–"
+
+
+def test_the_auc_interval_takes_memory_in_proportion_to_the_images(random, monkeypatch):
+    monkeypatch.setattr(stats, "RESAMPLES", 5)
+    truth = np.arange(6000) % 2 == 0
+    ours, theirs = (random.normal(size=(2, 2, 6000)) + truth).round(1)
+    tracemalloc.start()
+    found = stats.auc_interval([truth], [ours], [theirs])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 500 * 6000  # every pair would take 12,000 bytes an image
+    areas = [np.mean([roc_auc_score(truth, seed) for seed in each]) for each in (ours, theirs)]
+    assert found.mean == pytest.approx(100 * (areas[0] - areas[1]))
 
 
 @pytest.mark.parametrize("kind", ["seeds", "images", "auc"])
