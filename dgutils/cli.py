@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import json
 import shutil
 import signal
@@ -24,6 +25,10 @@ HOSPITALS = ("nih", "chexpert", "padchest")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status 0: done. 1: a notebook or an image failed. 2: refused. 130: interrupted."""
+    # Redirected on Windows, output would be in a code page that lacks most names, and our arrows.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     parser = _parser()
     options, extra = parser.parse_known_args(arguments)
     if extra:
@@ -113,6 +118,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     chest.add_argument("--by-view", action="store_true", help="make PA and AP separate domains")
 
+    store = commands.add_parser("store", help="show what is stored, and how large it is")
+    store.set_defaults(command=_store)
+    store.add_argument("--prune", action="store_true", help="delete what can be rebuilt")
+
     init = commands.add_parser("init", help="copy the notebooks and batches into a folder")
     init.set_defaults(command=_init)
     init.add_argument("folder", metavar="DIR")
@@ -169,6 +178,7 @@ def _check(options: argparse.Namespace) -> int:
         print(json.dumps({"format": 1} | whole, indent=1))
     else:
         print(f"{found.name}: {found.images:,} images\n\n{found.table().to_string()}\n")
+        print(*found.accounts(), sep="\n  ", end="\n\n")
         print(*(f"- {line}" for line in found.concerns() or ["Nothing of concern."]), sep="\n")
         print(f"\ndgutils run deploy will take roughly {duration(seconds)} here.")
     return 0
@@ -197,6 +207,21 @@ def _chest_manifest(options: argparse.Namespace) -> int:
     choices = options.images, options.seed, options.uncertain, options.by_view
     for domain, (images, positives) in write_manifest(options.manifest, files, *choices).items():
         print(f"{domain}: {images:,} images, {positives:,} with cardiomegaly")
+    return 0
+
+
+def _store(options: argparse.Namespace) -> int:
+    from dgutils.data import storage
+    from dgutils.data.home import home
+
+    if options.prune:
+        print(f"Freed {storage.prune() / 1e6:,.1f} MB.\n")
+    print(f"{home()}\n")
+    parts = storage.parts()
+    for name, places, size, is_prunable in parts:
+        print(f"{name:<18}{len(places):>7,}{size / 1e6:>12,.1f} MB{'  *' * is_prunable}")
+    print(f"{'In all':<25}{sum(part.size for part in parts) / 1e6:>12,.1f} MB")
+    print("\n* --prune deletes these. They are rebuilt when they are next needed.")
     return 0
 
 

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from dgutils.augment import FIXED_POLICIES, Policy
-from dgutils.experiment import loss_inputs, reference
+from dgutils.experiment import loss_inputs, reference, store
 from dgutils.experiment.identity import RunSpec, body_name
 from dgutils.experiment.store import Fitted, Run, stored_run
-from dgutils.methods import Registered
+from dgutils.methods import BUILT_IN, Registered
 from dgutils.methods.method import Method, SourceFeatures
 from dgutils.network import Network
 from dgutils.network.runtime import choose_device, device_name, peak_memory_gb, seeded
@@ -22,7 +22,6 @@ from dgutils.network.weights import load_pretrained
 from dgutils.realism import Derivation
 from dgutils.settings import Settings
 from dgutils.sources import Images
-from dgutils.sources.scores import score
 from dgutils.training import History, fit
 from dgutils.training.loop import Weights
 
@@ -31,7 +30,13 @@ __all__: list[str] = []
 
 def fitted(spec: RunSpec) -> tuple[Run, Network | None]:
     """The run, from the store if it is there. If not, its network comes with it."""
-    return stored_run(spec.identity, spec.settings.device, lambda file: _fit(spec, file))
+    run, network = stored_run(spec.identity, spec.settings.device, lambda file: _fit(spec, file))
+    if store.lacks_body(run):
+        store.write_body(run.record["body"], untrained(BUILT_IN["erm"], spec.settings, 2, 0))
+    if len(spec.sources.unvalidated):  # the first release stored a score that overlooked them
+        score = spec.sources.score(run.settings.metric, run.arrays["val_probabilities"])
+        run.record["scores"]["val_score"] = score
+    return run, network
 
 
 def derivation(spec: RunSpec) -> Derivation:
@@ -95,7 +100,7 @@ def _fit(spec: RunSpec, checkpoint: Path) -> Fitted:
             notes = method.finish(network, known, sources, settings)
         arrays["train_features"] = known.train.cpu().numpy()
     arrays |= predictions("val", network, sources.validation, validation)
-    val_score = score(settings.metric, arrays["val_probabilities"], arrays["val_labels"])
+    val_score = sources.score(settings.metric, arrays["val_probabilities"])
     record = _described(spec, settings) | {
         "scores": {"val_score": val_score},
         "seconds": round(seconds + time.perf_counter() - started, 1),

@@ -106,7 +106,7 @@ def _is_import(name: str, value: Any) -> bool:
 
 def _is_library(module: str | None) -> bool:
     package = (module or "builtins").partition(".")[0]
-    if package in ("dgutils", *sys.stdlib_module_names):
+    if package in ("dgutils", "torch", "numpy", *sys.stdlib_module_names):
         return True
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     return package != "__main__" and any(f"{kind}-packages" in file for kind in ("site", "dist"))

@@ -6,6 +6,7 @@ import json
 import platform
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -13,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.torch import load_file
+from safetensors import SafetensorError, safe_open
 
 from dgutils._version import __version__
-from dgutils.data.home import atomic_folder, home, locked, write_atomically
+from dgutils.data.home import DAMAGED, atomic_folder, home, locked, write_atomically
 from dgutils.errors import UserError
-from dgutils.model.stored_network import restored, serialised, stored_settings
+from dgutils.model.stored_network import read_tensors, restored, serialised, stored_settings
 from dgutils.network import Network
 from dgutils.settings import Settings
 from dgutils.training import History
@@ -66,14 +67,15 @@ class Run:
 
         A method with a second stage also keeps `train_features`.
         """
-        with np.load(self.folder / "arrays.npz") as stored:
+        path = self.folder / "arrays.npz"
+        with _intact(path), path.open("rb") as file, np.load(file) as stored:
             return dict(stored)
 
     def network(self) -> Network:
         """The selected weights, ready to predict."""
-        state = load_file(self.folder / "weights.safetensors")
+        state = _weights(self.folder / "weights.safetensors")
         if body := self.record["body"]:
-            state |= load_file(self.folder.parent / body / "weights.safetensors")
+            state |= _weights(self.folder.parent / body / "weights.safetensors")
         return restored(self.record, state, self.device)
 
 
@@ -107,17 +109,15 @@ def stored_run(
 
 
 def open_run(folder: Path, device: str) -> Run:
-    try:
+    with _intact(folder / "run.json"):
         record = json.loads((folder / "run.json").read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"The run in {folder} is damaged. Delete it to train it again.") from error
     if record["format"] > FORMAT:
         raise UserError(f"The run in {folder} was stored by a newer dgutils. Upgrade to open it.")
     return Run(folder, record, device)
 
 
 def snapshots(run: Run) -> Iterator[Weights]:
-    return map(load_file, sorted(run.folder.glob("snapshot-*")))
+    return map(_weights, sorted(run.folder.glob("snapshot-*")))
 
 
 def add_scores(run: Run, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Run:
@@ -133,19 +133,49 @@ def add_scores(run: Run, record: Mapping[str, Any], arrays: Mapping[str, np.ndar
     return open_run(run.folder, run.device)
 
 
+def lacks_body(run: Run) -> bool:
+    """Whether it is a run on a frozen backbone, whose shared weights are missing or cut short."""
+    with suppress(OSError, SafetensorError):
+        if body := run.record["body"]:
+            safe_open(run.folder.parent / body / "weights.safetensors", "np")
+        return False
+    return True
+
+
+def write_body(name: str, network: Network) -> None:
+    """One copy serves every run on a frozen backbone."""
+    state, learned = network.state_dict(), network.learned()
+    fixed = {key: state[key] for key in state if key not in learned}
+    with locked(name):
+        write_atomically(home() / "runs" / name / "weights.safetensors", serialised(fixed))
+
+
+@contextmanager
+def _intact(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise
+    except (*DAMAGED, SafetensorError) as error:
+        raise UserError(
+            f"{file} is damaged or missing. Delete its folder, and ask for the run again."
+        ) from error
+
+
+def _weights(file: Path) -> Weights:
+    with _intact(file):
+        return read_tensors(file)
+
+
 def _write(folder: Path, identity: Mapping[str, Any], fitted: Fitted) -> None:
     versions = {name: version(name) for name in ("torch", "torchvision", "numpy")}
     versions |= {"dgutils": __version__, "python": platform.python_version()}
     record = {"format": FORMAT, "identity": identity, "versions": versions} | fitted.record
-    learned, body = fitted.network.learned(), folder.parent / str(record["body"])
-    if record["body"] and not body.is_dir():  # one copy serves every run on a frozen backbone
-        state = fitted.network.state_dict()
-        with atomic_folder(body) as draft:
-            fixed = {key: state[key] for key in state if key not in learned}
-            (draft / "weights.safetensors").write_bytes(serialised(fixed))
+    if lacks_body(Run(folder, record)):
+        write_body(fitted.record["body"], fitted.network)
     with atomic_folder(folder) as draft:
         (draft / "run.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
-        (draft / "weights.safetensors").write_bytes(serialised(learned))
+        (draft / "weights.safetensors").write_bytes(serialised(fitted.network.learned()))
         (draft / "arrays.npz").write_bytes(_packed(fitted.arrays))
         for index, weights in enumerate(fitted.snapshots):
             (draft / f"snapshot-{index:09}.safetensors").write_bytes(serialised(weights))

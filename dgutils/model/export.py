@@ -1,16 +1,17 @@
 """Writing a trained network as a model."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from torch import Tensor
 
 from dgutils._version import __version__
-from dgutils.data.home import atomic_folder
+from dgutils.data import cache
+from dgutils.data.home import locked, write_atomically
 from dgutils.errors import UserError
 from dgutils.model.novelty import Novelty, appearance
 from dgutils.model.stored_network import Description, built_in_method, serialised
@@ -26,10 +27,10 @@ REMEMBERED, CALIBRATING = 2000, 1000  # at most, of training and of validation i
 
 
 def check_replaceable(folder: Path) -> None:
-    if folder.exists() and not (
-        folder.is_dir()
-        and all(file.name in FILES or file.name[0] == "." for file in folder.iterdir())
-    ):
+    """Hidden files, such as `.git`, may be there too. They are left alone."""
+    names = {file.name for file in folder.glob("[!.]*")}
+    is_model = FILES[2] in names and names <= set(FILES)  # other tools use the other two names
+    if folder.is_file() or (names and not is_model):
         raise UserError(
             f"{folder} holds something other than a model. Move it, or export elsewhere."
         )
@@ -61,16 +62,20 @@ def write_model(
         },
         "settings": _portable(settings),
     }
-    # An earlier model stays until this one is whole.
-    new, old = (folder.with_name(f".{age}-{os.getpid()}-{folder.name}") for age in ("new", "old"))
-    with atomic_folder(new) as draft:
-        (draft / FILES[0]).write_text(json.dumps(card, indent=1), encoding="utf-8")
-        (draft / FILES[1]).write_bytes(serialised(network.state_dict()))
-        (draft / FILES[2]).write_bytes(serialised(vars(novelty)))
-    if folder.exists():
-        folder.rename(old)
-    new.rename(folder)
-    shutil.rmtree(old, ignore_errors=True)
+    tensors = network.state_dict(), vars(novelty)
+    contents = json.dumps(card, indent=1).encode(), *map(serialised, tensors)
+    # An earlier model stays until this one is written. The card goes first and comes last, so that
+    # no mixture of the two can be opened.
+    draft = folder / f".draft-{uuid4().hex}"
+    with locked(f"export-{cache.digest(str(folder))}"):
+        try:
+            for name, content in zip(FILES, contents, strict=True):
+                write_atomically(draft / name, content)
+            (folder / FILES[0]).unlink(missing_ok=True)
+            for name in reversed(FILES):
+                (draft / name).replace(folder / name)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
     return folder
 
 

@@ -12,16 +12,15 @@ import numpy as np
 import pandas as pd
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from dgutils.data.folders import walk
-from dgutils.data.images import decode, is_image
+from dgutils.data.images import decode, is_image, quietly
 from dgutils.errors import UserError
 from dgutils.model.export import FILES, FORMAT
 from dgutils.model.novelty import Novelty, Tally, appearance
-from dgutils.model.stored_network import restored
+from dgutils.model.stored_network import read_tensors, restored
 from dgutils.network import Network
-from dgutils.network.runtime import keep_freed_memory
+from dgutils.network.runtime import keep_freed_memory, repeatable
 
 __all__: list[str] = []
 
@@ -58,7 +57,8 @@ class Model:
             pixels = {}
             for file in some:
                 try:
-                    pixels[file] = decode(file, self._network.settings.size)
+                    with quietly():
+                        pixels[file] = decode(file, self._network.settings.size)
                 except UserError as error:
                     warnings.warn(f"Cannot read {file}: {error}.", stacklevel=2)
             found = dict(zip(pixels, self._classified(list(pixels.values())), strict=True))
@@ -76,8 +76,9 @@ class Model:
         network = self._network
         stacked = torch.as_tensor(np.stack(pixels), device=network.device)
         images = stacked.permute(0, 3, 1, 2).contiguous().float().div_(255)
-        extracted = network.backbone.extract(images)
-        probabilities = network.probabilities(network.features(extracted))
+        with repeatable(network.device):
+            extracted = network.backbone.extract(images)
+            probabilities = network.probabilities(network.features(extracted))
         novelty = self._novelty(extracted, appearance(images)).tolist()
         return [
             [self.class_names[row.argmax()], *row.tolist(), score]
@@ -93,15 +94,19 @@ def load_model(folder: str | Path, device: str = "auto") -> Model:
     if missing := [name for name in FILES if not (folder / name).is_file()]:
         raise UserError(f"{folder} is not an exported model: it has no {missing[0]}.")
     try:
-        card = json.loads((folder / FILES[0]).read_bytes())
+        card = json.loads((file := folder / FILES[0]).read_bytes())
         if card["format"] > FORMAT:
             raise UserError(f"{folder} was exported by a newer dgutils. Upgrade to open it.")
-        network = restored(card, load_file(folder / FILES[1]), device)
-        return Model(card["class_names"], card, network, Novelty(**load_file(folder / FILES[2])))
+        novelty = Novelty(**read_tensors(file := folder / FILES[2]))
+        network = restored(card, read_tensors(file := folder / FILES[1]), device)
+        return Model(card["class_names"], card, network, novelty)
     except UserError:
         raise
     except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        raise UserError(f"The model in {folder} is damaged: {str(error)[:200]}") from error
+        raise UserError(
+            f"{file} is damaged, or does not fit the model's other files. Copy or export the "
+            f"model again. The cause: {str(error)[:200]}"
+        ) from error
 
 
 def _files(paths: Paths) -> Iterator[Path]:

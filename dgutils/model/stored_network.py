@@ -1,10 +1,11 @@
 """A network as a run or a model stores it: a description in JSON, and safetensors."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from dgutils.methods import BUILT_IN, RESERVED
@@ -42,6 +43,11 @@ def restored(description: Description, state: Mapping[str, Tensor], device: str)
         state = {"centre": torch.zeros_like(network.centre), **state}
     network.load_state_dict(state)
     return network.place(chosen).eval()
+
+
+def read_tensors(file: Path) -> dict[str, Tensor]:
+    """Read, not mapped: Windows cannot replace a mapped file, and elsewhere it could change."""
+    return load(file.read_bytes())
 
 
 def serialised(state: Mapping[str, Tensor]) -> bytes:

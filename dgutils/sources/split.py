@@ -8,7 +8,7 @@ from dgutils.data import Domains
 from dgutils.errors import UserError
 from dgutils.settings import Settings
 from dgutils.sources.images import FeatureCache, Images, ranks
-from dgutils.sources.scores import suitable_metric
+from dgutils.sources.scores import score, suitable_metric
 
 __all__: list[str] = []
 
@@ -25,6 +25,19 @@ class Sources:
     def n_domains(self) -> int:
         """How many domains there are to train on."""
         return len(np.unique(self.train.domains))
+
+    @property
+    def unvalidated(self) -> np.ndarray:
+        """The classes that are trained on, but are too rare to have a validation image."""
+        return np.setdiff1d(self.train.labels, self.validation.labels)
+
+    def score(self, metric: str, probabilities: np.ndarray) -> float:
+        """On validation. In a mean over classes, one that it cannot test earns no credit."""
+        value = score(metric, probabilities, self.validation.labels)
+        if metric == "accuracy" or not (untested := len(self.unvalidated)):
+            return value
+        tested, no_skill = len(np.unique(self.validation.labels)), 50 * (metric == "auc")
+        return (tested * value + untested * no_skill) / (tested + untested)
 
     def resolve(self, settings: Settings) -> Settings:
         """The settings, with a metric that suits these labels and a batch that they can fill."""

@@ -24,7 +24,6 @@ from dgutils.network.runtime import (
 )
 from dgutils.settings import Settings
 from dgutils.sources import Sources
-from dgutils.sources.scores import score
 from dgutils.training import divergence
 from dgutils.training.checkpoint import Checkpoint
 from dgutils.training.feeding import Batch, Feed
@@ -115,7 +114,7 @@ def fit(
         sign = divergence.ruin(probabilities, labels, settings.metric, steps, done.longest_stride)
         if sign and done.step == steps:  # until then, it may recover
             stop(sign)
-        done.val_scores.append(score(settings.metric, probabilities, labels))
+        done.val_scores.append(sources.score(settings.metric, probabilities))
         if selection != "source validation" or done.val_scores[-1] >= max(done.val_scores):
             done.selected_step = done.step
         done.kept[done.step] = {key: value.clone() for key, value in network.learned().items()}

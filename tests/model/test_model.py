@@ -1,17 +1,19 @@
-"""Exported models, `dgutils predict` and `dgutils check`."""
+"""Exported models, and `dgutils predict`."""
 
 import csv
-import json
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 from samples import draw, small, unzip
 
-from dgutils import UserError, load_domains, load_model
+from dgutils import UserError, load_model
 from dgutils.cli import main
 from dgutils.data.audit import audit
 from dgutils.settings import METHOD_NAMES
@@ -73,8 +75,9 @@ def test_strange_images_are_novel(exported, tmp_path):
     ("file", "content", "message"),
     [
         ("model.json", '{"format": 99}', "newer dgutils"),
-        ("model.json", "{", "damaged"),
-        ("weights.safetensors", "cut", "damaged"),
+        ("model.json", "{", "model.json is damaged"),
+        ("weights.safetensors", "cut", "weights.safetensors is damaged"),
+        ("novelty.safetensors", "", "novelty.safetensors is damaged"),
     ],
 )
 def test_a_bad_model_is_explained(exported, tmp_path, file, content, message):
@@ -98,39 +101,53 @@ def test_export_replaces_only_a_model(pictures, tmp_path):
         study.export("erm", tmp_path)
 
 
+def test_export_leaves_hidden_files_and_other_tools_models_alone(pictures, tmp_path, monkeypatch):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".git" / "HEAD").write_text("mine")
+    monkeypatch.chdir(tmp_path)
+    for method in ("erm", "erm+cl"):
+        small(pictures).export(method, ".")
+        assert load_model(".").card["method"] == method
+        assert (tmp_path / ".git" / "HEAD").read_text() == "mine"
+        assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_export_does_not_replace_another_tools_model(pictures, tmp_path):
+    (tmp_path / "model.json").write_text("TensorFlow.js")
+    with pytest.raises(UserError, match="something other than a model"):
+        small(pictures).export("erm", tmp_path)
+
+
+def test_a_failed_export_leaves_the_earlier_model_whole(pictures, tmp_path, monkeypatch):
+    study, write = small(pictures), Path.write_bytes
+    study.run("erm+cl", None)
+    before = {file: file.read_bytes() for file in study.export("erm", tmp_path).iterdir()}
+
+    def fill_the_disk(path, content):
+        if "novelty" in path.name:
+            raise OSError(28, "No space left on device")
+        return write(path, content)
+
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    with pytest.raises(UserError, match="No space left"):
+        study.export("erm+cl", tmp_path)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="psutil lists no maps there")
+def test_a_loaded_model_keeps_no_file_mapped(exported):
+    model = load_model(exported[0])
+    assert not [m for m in psutil.Process().memory_maps() if str(exported[0]) in m.path]
+    assert len(model.class_names) == 3
+
+
 @pytest.mark.slow
-def test_check_finds_each_kind_of_trouble(tmp_path, capsys):
-    root = draw(tmp_path / "images", "ab", each=4)
-    shutil.rmtree(root / "b" / "dots")
-    shutil.copy(root / "a/across/0.png", root / "b/across/copy.png")
-    Image.open(root / "a/down/0.png").save(root / "a/dots/resaved.bmp")
-    (root / "a/down/empty.jpg").touch()
-    assert main(["check", str(root), "--json"]) == 0
-    found = json.loads(capsys.readouterr().out)
-    assert found["counts"]["b"] == {"across": 5, "dots": 0, "down": 4}
-    assert found["missing_classes"] == {"b": ["dots"]}
-    assert found["label_shift"][0]["shift"] == pytest.approx(5 / 13)
-    assert list(found["unreadable"]) == [str(root / "a/down/empty.jpg")]
-    for kind, names in {
-        "domains": ["a/across/0.png", "b/across/copy.png"],
-        "labels": ["a/dots/resaved.bmp", "a/down/0.png"],
-    }.items():
-        assert found[f"duplicates_across_{kind}"] == [[str(root / name) for name in names]]
-    assert found["deploy_seconds"] > 0
-
-
-def test_check_also_audits_data_that_is_too_small_to_train_on(tmp_path, capsys):
-    assert main(["check", str(draw(tmp_path, "ab", each=1))]) == 0
-    assert "6 images" in capsys.readouterr().out
-
-
-def test_the_audit_finds_a_group_in_two_domains(tmp_path):
-    files = sorted(draw(tmp_path, "ab", each=1).glob("*/*/*.png"))
-    groups = ["007", "7", "NA", "007", "x", "y"]
-    rows = [f"{f},{f.parent.name},{f.parts[-3]},{g}" for f, g in zip(files, groups, strict=True)]
-    (tmp_path / "list.csv").write_text("\n".join(["path,label,domain,group", *rows]))
-    found = audit(load_domains(tmp_path / "list.csv", 8))
-    assert found.groups_across_domains == [[str(files[0]), str(files[3])]]
+def test_predict_writes_names_as_they_are_in_any_code_page(tmp_path):
+    images = draw(tmp_path / "images", classes=("-1", "+1", "猫"))
+    model = small(images, steps=30).export("erm", tmp_path / "model")
+    command = [sys.executable, "-m", "dgutils", "predict", model, images / "a"]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert {row[1] for row in csv.reader(output.decode().splitlines()[1:])} == {"-1", "+1", "猫"}
 
 
 def test_scores_stay_defined_on_the_vlcs_sample(tmp_path):

@@ -5,7 +5,7 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 import pytest
-from samples import small
+from samples import draw, small
 
 from dgutils import Study
 from dgutils.data import Domains
@@ -21,6 +21,17 @@ def test_a_group_never_spans_training_and_validation(pictures, tmp_path):
     sources, groups = study.sources("c"), study.data.groups
     train, validation = groups[sources.train.rows], groups[sources.validation.rows]
     assert len(validation) and not set(train) & set(validation)
+
+
+def test_a_class_that_validation_lacks_earns_no_credit(tmp_path):
+    draw(draw(tmp_path, "abc", ["common"], each=100), "abc", ["rare"], each=1)
+    run = (study := small(tmp_path)).run("erm", "c")
+    assert not run.arrays["val_probabilities"].argmax(axis=1).any()
+    assert (run.settings.metric, run.record["scores"]["val_score"]) == ("balanced_accuracy", 50)
+    assert run.history.val_scores[-1] == 50
+    stored = run.folder / "run.json"  # as the first release wrote it
+    stored.write_text(stored.read_text().replace('"val_score": 50', '"val_score": 100'))
+    assert study.compare().set_index("target")["val_score"]["c"] == 50
 
 
 def test_a_rare_class_is_not_judged_by_accuracy():
