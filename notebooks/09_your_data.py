@@ -47,7 +47,7 @@ import numpy as np
 import pandas as pd
 from dgutils.audit import audit
 
-from dgutils import Study, load_model, notebook, plots
+from dgutils import Study, UserError, load_model, notebook, plots
 from dgutils.notebook import gain, in_words, listing, say, table
 
 notebook.setup()
@@ -73,11 +73,13 @@ plots.image_rows(
 
 # %% [markdown]
 # The audit is the one that `dgutils check` prints. It looks for missing classes, unequal class
-# shares, unreadable files, duplicates, and patients or other groups that span domains.
+# shares, duplicates, and patients or other groups that span domains. It also says which files were
+# left out, and what reading the others threw away.
 
 # %%
 found = audit(study.data)
 table(found.table().head(40).reset_index())
+say(found.accounts()[0])
 for concern in found.concerns() or ["The audit found nothing of concern."]:
     say(concern)
 
@@ -123,6 +125,17 @@ commonest = np.bincount(study.data.labels).max() / len(study.data.labels)
 blind = {"accuracy": 100 * commonest, "auc": 50}.get(metric, 100 / len(classes))
 say(f"The score is {label}, in percent. Ignoring the images would get about {blind:.0f}.")
 table(pd.concat([scores, worst.rename("Worst")], axis=1))
+untaught = {}  # for each target, its classes that no other domain could teach
+for name in study.targets:
+    labels = np.setdiff1d(study.images(name).labels, study.sources(name).train.labels)
+    untaught[name] = [classes[index] for index in labels]
+    if untaught[name]:
+        say(
+            f"With {name} left out, {listing(untaught[name][:10])} had no training images,",
+            "so 0% there is unavoidable. That lowers its score, and says nothing about the shift.",
+        )
+    if metric != "accuracy" and (lacking := found.missing_classes.get(name)):
+        say(f"The score on {name} does not test {listing(lacking[:10])}, of which it has none.")
 
 # %% [markdown]
 # ## Which method?
@@ -157,7 +170,8 @@ say(
 # ## Where does it fail?
 #
 # From here on we follow the recommended method, always on images from a domain that it had not
-# seen. First, the share of each class that it recognises.
+# seen, and only for classes that it had been taught. First, the share of each class that it
+# recognises.
 
 # %%
 held_out = [study.run(chosen, name).arrays for name in study.targets]
@@ -165,6 +179,10 @@ rows, truth, origin, probabilities = (
     np.concatenate([arrays[f"target_{key}"] for arrays in held_out])
     for key in ("rows", "labels", "domains", "probabilities")
 )
+taught = [classes[c] not in untaught[domains[d]] for c, d in zip(truth, origin, strict=True)]
+if not any(taught):
+    raise UserError("No class occurs in two domains, so there is nothing to rehearse.")
+rows, truth, origin, probabilities = (each[taught] for each in (rows, truth, origin, probabilities))
 guess, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
 frame = pd.DataFrame(
     {
@@ -236,15 +254,15 @@ if mistakes:
 # your estimate.
 
 # %% tags=["show"]
-folder = study.export(chosen, notebook.output_folder() / "model")
+folder = study.export(chosen, notebook.model_folder())
 model = load_model(folder)
 
 # %%
 say(
-    f"The folder “model” now holds {model.card['method']}, trained on",
+    f"The folder “{folder.name}” now holds {model.card['method']}, trained on",
     f"{listing(model.card['source_domains'])}. It takes",
-    f"{sum(file.stat().st_size for file in folder.iterdir()) / 1e6:.0f} MB, and needs neither the",
-    "network nor these images.",
+    f"{sum(file.stat().st_size for file in folder.glob('[!.]*')) / 1e6:.0f} MB, and needs neither",
+    "the network nor these images.",
 )
 
 # %% [markdown]
@@ -259,13 +277,18 @@ say(
 # ## Findings
 
 # %%
+hardest = scores.loc[chosen].iloc[:-1].idxmin()
+untested = [classes[index] for index in study.sources(None).unvalidated]
 say(
     f"With a domain left out, {chosen} scored {average[chosen]:.1f} in {label} on average, and",
-    f"{worst[chosen]:.1f} on the worst, {scores.loc[chosen].iloc[:-1].idxmin()}. Plan for the",
-    f"lower figure. Its validation score, {model.card['val_score']:.1f}, is for familiar domains",
-    "only.",
+    f"{worst[chosen]:.1f} on the worst, {hardest}.",
+    f"That figure is too low, since only {hardest} could teach {listing(untaught[hardest][:10])}."
+    if untaught[hardest]
+    else "Plan for the lower figure.",
+    f"Its validation score, {model.card['val_score']:.1f}, is for familiar domains only.",
+    f"No image of {listing(untested[:10])} could be spared for validation." * bool(untested),
     "On that worst domain it does little better than ignoring the images."
-    * bool(worst[chosen] < blind + 5),
+    * bool(worst[chosen] < blind + 5 and not untaught[hardest]),
 )
 
 # %% [markdown]

@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
-from dgutils.errors import UserError, unknown
-from dgutils.settings.run_plan import read_mapping
+from dgutils.errors import UserError
+from dgutils.settings import limited_yaml
+from dgutils.settings.run_plan import read_mapping, unknown_key
 from dgutils.settings.schema import checked_weights
 
 __all__: list[str] = []
@@ -34,9 +35,11 @@ class _Loader(yaml.SafeLoader):
     """YAML in which names and dates stay text, 1e-3 is a number, and no key comes twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        for index, (key, value) in enumerate(node.value):
-            if any(key.value == earlier.value for earlier, _ in node.value[:index]):
+        seen = set()
+        for key, value in node.value:
+            if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(None, None, f"{key.value} comes twice", key.start_mark)
+            seen.add(str(key.value))
             if key.value in NAME_KEYS:
                 for item in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if isinstance(item, yaml.ScalarNode):
@@ -52,7 +55,7 @@ _Loader.add_implicit_resolver(
 
 def read_yaml(text: str | bytes, origin: object) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        return limited_yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         mark = getattr(error, "problem_mark", None)
@@ -71,7 +74,7 @@ def read_assignments(assignments: Sequence[str], data: str | None) -> Values:
             values[key] = text  # a path may hold YAML's # or :
         else:
             indented = text.replace("\n", "\n ")
-            values = merged(values, read_yaml(f"{key}:\n {indented}", f"--set {assignment}"))
+            values = merged(values, read_yaml(f"{key}:\n {indented}", f"--set {assignment[:200]}"))
     if data is not None and values.setdefault("data", data) != data:
         raise UserError("--data and --set data name different sources. Give only one.")
     return values
@@ -108,4 +111,4 @@ def anchored(values: Values, folder: Path) -> Values:
 def check_keys(values: Values, known: Collection[str], kind: str = "key") -> None:
     for key in values:
         if key not in known:
-            raise unknown(kind, key, known)
+            raise unknown_key(kind, key, known)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,6 +14,7 @@ from dgutils.batch.jobs import MOST_PAGES, Job, built_in_settings, jobs_of
 from dgutils.batch.notebook_files import (
     SHIPPED,
     declared,
+    exports_model,
     find_notebooks,
     read_notebook,
     registered,
@@ -35,7 +36,7 @@ class _Entry(BaseModel):
 
 
 class _BatchFile(BaseModel):
-    format: Literal[1] = 1
+    format: float = 1
     title: str = ""
     parameters: Values | None = None
     own_methods: list[str] = []
@@ -106,6 +107,11 @@ def read_batch(name: str, overrides: Values) -> PageBatch:
         taken |= set(settings) - set(PARAMETERS)
     unused = [key for key in overrides if key not in taken]
     jobs.sort(key=lambda job: job.summary)
+    # Of the pages that export a model, the last has `model` and each other a folder of its own.
+    exporting = [index for index, job in enumerate(jobs) if exports_model(job.notebook)]
+    for index in exporting:
+        own_name = f"-{Path(jobs[index].page).stem}" * (index != exporting[-1])
+        jobs[index] = replace(jobs[index], model=f"model{own_name}")
     slurm = _checked(Slurm, file.slurm or {}, path)
     return PageBatch(path.stem, file.title or path.stem, jobs, unused, slurm)
 
@@ -128,7 +134,7 @@ def _find_batch(name: str) -> Path:
 def _checked(model: type[_Part], values: object, path: Path) -> _Part:
     if not isinstance(values, dict):
         raise UserError(f"{path}: expected keys such as {', '.join(model.model_fields)}.")
-    if values.get("format", 1) != 1:
+    if str(values.get("format", 1)).strip() not in ("1", "1.0"):
         raise UserError(f"{path} is in format {values['format']!r}; this dgutils reads format 1.")
     check_keys(values, model.model_fields, f"key in {path.name}:")
     try:

@@ -41,6 +41,7 @@ class Job:
     plan: RunPlan
     own_methods: tuple[str, ...] = ()  # those of the plan's that only its kernel knows
     summary: bool = False  # it waits for the other pages
+    model: str = ""  # the folder of the report that it exports a model to, if it does
 
     def describe(self) -> str:
         return f"{self.path.stem} ({self.label})" if self.label else self.path.stem

@@ -18,7 +18,8 @@ from papermill.engines import papermill_engines
 from papermill.parameterize import parameterize_notebook
 
 from dgutils.batch.jobs import Job
-from dgutils.batch.page import ANSI, PROGRESS_BAR, tags
+from dgutils.batch.page import tags
+from dgutils.batch.printed import ANSI, PROGRESS_BAR
 from dgutils.batch.report import Outcome
 from dgutils.data import results
 
@@ -45,7 +46,7 @@ def execute(
             # With no folders to search, "python3" is this interpreter.
             self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
             ours = {results.LOG_VARIABLE: str(log), results.OUT_VARIABLE: str(out)}
-            ours |= {"MPLBACKEND": "inline", **environment}
+            ours |= {results.MODEL_VARIABLE: job.model, "MPLBACKEND": "inline", **environment}
             await super().start_kernel(**options, cwd=str(job.path.parent), env=os.environ | ours)
             processes.append(self.provisioner.process)  # type: ignore[union-attr]
             RUNNING.update(processes)

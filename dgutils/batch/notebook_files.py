@@ -76,6 +76,12 @@ def _is_text(node: ast.AST | None) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
+def exports_model(notebook: NotebookNode) -> bool:
+    """Into the report's folder, as `09_your_data` does, and the copies that users made of it."""
+    call = re.compile(r"""\.export\(.*(model_folder\(\)|output_folder\(\) / ["']model["'])""")
+    return any(call.search(cell.source) for cell in notebook.cells if cell.cell_type == "code")
+
+
 def read_notebook(path: Path) -> NotebookNode:
     """A notebook's cells. If it is one of a pair, the other must say the same."""
     twin = path.with_suffix(".py" if path.suffix == ".ipynb" else ".ipynb")

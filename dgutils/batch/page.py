@@ -21,10 +21,12 @@ from nbformat import NotebookNode
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from dgutils.batch.printed import ANSI, PROGRESS_BAR, shown, without_local_paths
+
 __all__: list[str] = []
 
-ANSI = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-PROGRESS_BAR = re.compile(r"\[[\d:]+(<[\d:?]+)?, .*(/s|s/\w+).*\]")  # tqdm's [01:02<03:04, 5it/s]
+GIVEN_PATH = re.compile(r'"(/|[A-Z]:\\)[^"\n]*[/\\]')  # all but its last part
+WIDGET = "application/vnd.jupyter.widget-view+json"
 _TEX = LatexToMathML(fancy_error=False, allow_unreliable_rendering=True)
 
 
@@ -82,10 +84,12 @@ class Page:
         if cell.cell_type == "markdown":
             self.blocks.append(self._markdown(cell.source, cell))
         elif cell.cell_type == "code" and cell.source.strip():
-            self._code(cell.source, "show" in tags(cell))
+            is_given = "injected-parameters" in tags(cell)
+            source = GIVEN_PATH.sub('"…/', cell.source) if is_given else cell.source
+            self._code(source, "show" in tags(cell))
             for stream, outputs in groupby(cell.get("outputs", ()), lambda out: out.get("name")):
                 if stream:
-                    text = _printed("".join(output.text for output in outputs))
+                    text = shown("".join(output.text for output in outputs), stream)
                     self.blocks += [_preformatted(text, stream)] if text else []
                 else:
                     self.blocks += [self._output(output, cell) for output in outputs]
@@ -102,7 +106,7 @@ class Page:
 
     def _output(self, output: NotebookNode, cell: NotebookNode) -> str:
         if output.output_type == "error":
-            return _preformatted("\n".join(output.traceback), "error")
+            return _preformatted(without_local_paths("\n".join(output.traceback)), "error")
         data = output.data
         html = data.get("text/html", "")
         if '<div class="highlight">' in html and "text/latex" in data:  # IPython's Code
@@ -117,9 +121,16 @@ class Page:
                 return f'<figure><img src="{image}" alt="{escape(str(alt))}"></figure>'
         if text := data.get("text/markdown") or data.get("text/latex"):
             return self._markdown(text, cell)
-        if "application/vnd.jupyter.widget-view+json" in data:
+        text, is_widget = data.get("text/plain", ""), WIDGET in data
+        if is_widget and PROGRESS_BAR.search(text):
             return ""
-        return _preformatted(data.get("text/plain", ""), "stdout")
+        html = _preformatted(text, "stdout") if text and not is_widget else ""
+        if kinds := ", ".join(sorted(data.keys() - {"text/plain"})):
+            html += (
+                f'<p class="finding">A figure or other output was left out ({escape(kinds)}), '
+                "since this page runs no scripts. Open the notebook in Jupyter to see it.</p>"
+            )
+        return html
 
     def _markdown(self, text: str, cell: NotebookNode) -> str:
         tokens = _MARKDOWN.parse(text)
@@ -177,12 +188,6 @@ def _data_address(kind: str, content: str) -> str:
     # A notebook holds SVG as text, and other pictures in base64.
     encoded = b64encode(content.encode()).decode() if content.lstrip()[:1] == "<" else content
     return escape(f"data:{kind};base64,{''.join(encoded.split())}")
-
-
-def _printed(text: str) -> str:
-    """What a terminal would be left showing, less its progress bars."""
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in ANSI.sub("", text).split("\n")]
-    return "\n".join(line.rstrip() for line in lines if not PROGRESS_BAR.search(line)).strip("\n")
 
 
 def _preformatted(text: str, kind: str) -> str:

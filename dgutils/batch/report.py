@@ -1,11 +1,13 @@
 """Writes a batch's folder: a page for each notebook, index.html and results.csv."""
 
-import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import date
+from itertools import count
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from nbformat import NotebookNode
 
@@ -14,6 +16,7 @@ from dgutils.batch.files import PageBatch
 from dgutils.batch.jobs import Job
 from dgutils.batch.notebook_files import declared
 from dgutils.batch.page import Page, title_of
+from dgutils.batch.printed import without_local_paths
 from dgutils.batch.score_tables import comparisons, summary
 from dgutils.data.home import write_atomically
 from dgutils.data.results import DETAILS, ResultRow, write_csv
@@ -22,6 +25,7 @@ from dgutils.errors import UserError
 __all__: list[str] = []
 
 SIGNATURE = b'<meta name="generator" content="dgutils'
+LOCK = ".writing"
 
 
 @dataclass(frozen=True)
@@ -33,18 +37,42 @@ class Outcome:
     rows: Sequence[ResultRow] = ()  # the runs that it asked for
 
 
-def claim(out: Path, batch: PageBatch) -> None:
-    """Make sure that the report can be written, and over nothing but an earlier report."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
-    except OSError as error:
-        reason = "it is a file" if out.is_file() else error.strerror
-        raise UserError(f"Cannot write the report to {out}: {reason}.") from None
+@contextmanager
+def claimed(out: Path, batch: PageBatch) -> Iterator[None]:
+    """Hold a folder that can be written, has no other writer, and has only a report to lose."""
     for name in ("index.html", "results.csv", "details.csv", *(job.page for job in batch.jobs)):
         proof = out / ("index.html" if name.endswith(".csv") else name)
         if (out / name).exists() and not (proof.is_file() and SIGNATURE in proof.read_bytes()):
             raise UserError(f"{out / name} is not part of a report. Move it, or change --out.")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        held = FileLock(out / LOCK, blocking=False).acquire()
+    except Timeout:
+        raise UserError(f"Another batch is writing to {out}. Wait, or change --out.") from None
+    except OSError as error:
+        reason = "it is a file" if out.is_file() else error.strerror
+        raise UserError(f"Cannot write the report to {out}: {reason}.") from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows refuses, and there filelock deletes it
+                (out / LOCK).unlink()
+
+
+def model_stamp(out: Path, job: Job) -> tuple[int, int] | None:
+    """Changes whenever the job's model is exported. None if there is no such model."""
+    if job.model and (card := out / job.model / "model.json").is_file():
+        return card.stat().st_ino, card.stat().st_mtime_ns
+    return None
+
+
+def set_aside_model(out: Path, outcome: Outcome) -> Outcome:
+    """Rename an earlier batch's model, which would pass for that of a page that has failed."""
+    names = (f"{outcome.job.model}-earlier-{number}" for number in count(1))
+    name = next(name for name in names if not (out / name).exists())
+    (out / outcome.job.model).rename(out / name)
+    return replace(outcome, error=f"{outcome.error}\nThe model that was here is now in {name}.")
 
 
 def write_page(out: Path, batch: PageBatch, outcome: Outcome, linked: Sequence[Job]) -> None:
@@ -110,6 +138,7 @@ _JINJA = Environment(
 _JINJA.globals |= {"version": __version__, "today": date.today, "summary": summary}
 _JINJA.filters |= {
     "duration": duration,
+    "without_local_paths": without_local_paths,
     "facts": _facts,
     "heading": lambda job: title_of(job.notebook) or job.path.stem,
 }

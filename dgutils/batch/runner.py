@@ -31,7 +31,12 @@ def run_batch(batch: PageBatch, out: Path, at_once: int = 1, executor: str = "lo
     """Write the report to `out`, and say whether every notebook ran to its end."""
     if executor == "slurm":
         cluster.check_present()
-    report.claim(out, batch)
+    with report.claimed(out, batch):
+        return _run(batch, out, at_once, executor)
+
+
+def _run(batch: PageBatch, out: Path, at_once: int, executor: str) -> bool:
+    earlier_models = {job.page: report.model_stamp(out, job) for job in batch.jobs}
     if batch.unused:
         print(f"No notebook of this batch takes {', '.join(batch.unused)}.", file=sys.stderr)
     ended: dict[str, Outcome] = {}
@@ -47,11 +52,14 @@ def run_batch(batch: PageBatch, out: Path, at_once: int = 1, executor: str = "lo
     try:
         with closing(_outcomes(batch, out, at_once, executor, progress)) as outcomes:
             for outcome in outcomes:
+                stamp = report.model_stamp(out, outcome.job)
+                if outcome.error and stamp and stamp == earlier_models[outcome.job.page]:
+                    outcome = report.set_aside_model(out, outcome)
                 ended[outcome.job.page] = outcome
                 write_index()
                 report.write_page(out, batch, outcome, batch.jobs)
                 progress.finish(outcome)
-                if outcome.error == kernel.INTERRUPTED:
+                if outcome.error.startswith(kernel.INTERRUPTED):
                     raise KeyboardInterrupt
     except KeyboardInterrupt:
         written = [job for job in batch.jobs if job.page in ended]

@@ -1,6 +1,6 @@
 """What a notebook calls to speak to its reader: text, tables, plots and files."""
 
-from dgutils.notebook.paper_files import output_folder, save_figure, save_table
+from dgutils.notebook.paper_files import model_folder, output_folder, save_figure, save_table
 from dgutils.notebook.text import (
     by_target,
     gain,
@@ -21,6 +21,7 @@ __all__ = [
     "in_words",
     "introduce",
     "listing",
+    "model_folder",
     "output_folder",
     "policy_table",
     "save_figure",

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from dgutils.data.home import write_atomically
-from dgutils.data.results import OUT_VARIABLE, csv_cell
+from dgutils.data.results import MODEL_VARIABLE, OUT_VARIABLE, csv_cell
 
 __all__ = ["save_figure", "save_table"]
 
@@ -32,6 +32,11 @@ _MARKDOWN = {character: f"\\{character}" for character in set(string.punctuation
 def output_folder() -> Path:
     """Where a notebook leaves files: the batch's folder, or else `out` beside the notebook."""
     return Path(os.environ.get(OUT_VARIABLE, "out"))
+
+
+def model_folder() -> Path:
+    """Where a notebook exports its model: `model`, unless another page of the batch has that."""
+    return output_folder() / (os.environ.get(MODEL_VARIABLE) or "model")
 
 
 def save_table(frame: pd.DataFrame, name: str, decimals: int = 1) -> None:

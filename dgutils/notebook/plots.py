@@ -12,6 +12,8 @@ from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dgutils.notebook import fonts
+
 if TYPE_CHECKING:
     from dgutils.analysis.stats import Interval
     from dgutils.training import History
@@ -43,6 +45,7 @@ def use_style() -> None:
         "figure.figsize": (WIDTH, 3.2),
         "figure.dpi": 110,
         "figure.constrained_layout.use": True,
+        "font.family": fonts.families(),
         "font.size": 10,
         "axes.titlesize": 10.5,
         "axes.spines.top": False,
@@ -56,6 +59,7 @@ def use_style() -> None:
 
 def plain(text: object) -> str:
     """A user's name for something, safe to draw: matplotlib reads $x$ as maths."""
+    fonts.make_legible(str(text))
     # A legend also drops any label that starts with an underscore.
     return ("\u200b" if str(text).startswith("_") else "") + str(text).replace("$", r"\$")
 

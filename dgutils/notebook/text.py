@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from html import escape
 from textwrap import dedent
@@ -28,6 +29,7 @@ __all__: list[str] = []
 def setup() -> None:
     """Style the figures, and refuse a parameter that papermill would only warn about."""
     plots.use_style()
+    warnings.filterwarnings("ignore", "IProgress not found")  # tqdm's plain bars do as well
     shell = get_ipython()
     cells = shell.user_ns["In"] if shell else []
     for index, cell in enumerate(cells):

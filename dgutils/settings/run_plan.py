@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import yaml
 
 from dgutils.errors import UserError, did_you_mean, unknown
+from dgutils.settings import limited_yaml
 from dgutils.settings.profile_values import PROFILES, Situation, profile_values
 from dgutils.settings.schema import BACKBONES, Settings, checked_weights, validated
 
@@ -105,7 +106,16 @@ def check_settings(values: Mapping[str, Any], methods: Collection[Planned]) -> N
     known = setting_names(methods)
     for key in values:
         if key not in known:
-            raise unknown("setting", key, known)
+            raise unknown_key("setting", key, known)
+
+
+def unknown_key(kind: str, key: object, known: Collection[str]) -> UserError:
+    if key in ("source", "sources", "domains"):
+        return UserError(
+            f"Unknown {kind} '{key}': every domain but the target is a source. To train on "
+            "fewer, list only those and the target in a manifest."
+        )
+    return unknown(kind, key, known)
 
 
 def _backbone(name: object) -> str:
@@ -189,6 +199,7 @@ def read_mapping(value: object) -> dict[str, Any]:
 
 def _parse(key: str, text: str, loader: type[yaml.BaseLoader | yaml.SafeLoader]) -> object:
     try:
-        return yaml.load(text, loader)
-    except yaml.YAMLError:
-        raise UserError(f"Cannot read {key} from {text!r}: it is not valid YAML.") from None
+        return limited_yaml.load(text, loader)
+    except yaml.YAMLError as error:
+        problem = getattr(error, "problem", error)
+        raise UserError(f"Cannot read {key} from {text[:200]!r} as YAML: {problem}.") from None

@@ -217,3 +217,44 @@ def test_a_damaged_notebook_is_refused(jobs, folder):
     (folder / "broken.ipynb").write_text('{"cells": [')
     with pytest.raises(UserError, match="Cannot read the notebook .*broken.ipynb"):
         jobs("notebooks: [theory, broken]")
+
+
+def test_the_format_may_be_quoted(jobs):
+    assert len(jobs('format: "1"\nnotebooks: [theory]')) == 1
+    with pytest.raises(UserError, match="in format '2'"):
+        jobs('format: "2"\nnotebooks: [theory]')
+
+
+def test_choosing_sources_is_explained():
+    with pytest.raises(UserError, match="every domain but the target is a source"):
+        compare("sources=no")
+
+
+def aliases(first, each):
+    return f"[&a0 {first}, " + "".join(f"&a{n + 1} {each(f'*a{n}')}, " for n in range(30)) + "]"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "[" * 5000 + "]" * 5000,
+        "&a [*a]",
+        aliases("1", lambda alias: f"[{alias}]"),
+        aliases("1", lambda alias: f"[{', '.join([alias] * 50)}]"),
+    ],
+    ids=["brackets", "inside itself", "deep by aliases", "huge by aliases"],
+)
+def test_endless_yaml_is_refused(jobs, value):
+    for text, *assignments in [
+        [f"notebooks: [theory]\nparameters: {{size: {value}}}"],
+        ["notebooks: [theory]", f"size={value}"],
+        ["notebooks: [one_run]", f"settings='{{lr: {value}}}'"],
+    ]:
+        with pytest.raises(UserError, match="limit of 20 levels or 100,000 values"):
+            jobs(text, *assignments)
+
+
+def test_ordinary_aliases_are_read(jobs):
+    text = "notebooks:\n- {notebook: theory, parameters: &p {worlds: 2}}\n"
+    found = jobs(text + "- {notebook: theory, parameters: {<<: *p, size: x}}")
+    assert [job.parameters for job in found] == [{"worlds": 2}, {"worlds": 2, "size": "x"}]

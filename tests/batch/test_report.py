@@ -1,4 +1,6 @@
 import re
+import sysconfig
+import warnings
 from base64 import b64encode
 from pathlib import Path
 
@@ -101,6 +103,32 @@ def test_an_output_that_needs_a_script_falls_back_to_its_picture():
     html = render("## Shift", showing(data), showing(data, alt='A "nine"'))
     assert "<script" not in html
     assert re.findall('alt="(.*?)"', html) == ["Figure 1: Shift", "A &quot;nine&quot;"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"application/vnd.plotly.v1+json": {"data": []}},
+        {"text/html": "<script>draw()</script>", "text/plain": "alt.Chart(...)"},
+        {"application/vnd.jupyter.widget-view+json": {}, "text/plain": "IntSlider(value=0)"},
+    ],
+)
+def test_an_output_that_cannot_be_shown_leaves_a_note(data):
+    assert f"was left out ({next(iter(data))})" in render(showing(data))
+
+
+def test_warnings_and_errors_tell_nothing_of_the_machine():
+    file = f"{sysconfig.get_path('purelib')}/tqdm/auto.py"
+    text = warnings.formatwarning("IProgress not found.", UserWarning, file, 21, "import x")
+    text += warnings.formatwarning(
+        f"Mind {Path.home()}/a.png", UserWarning, "/tmp/k/1.py", 3, "f()"
+    )
+    outputs = [new_output("stream", name="stderr", text=text)]
+    outputs += [new_output("error", ename="E", evalue="", traceback=[f"File \x1b[32m{file}:3"])]
+    assert render(new_code_cell("x", outputs=outputs)).endswith(
+        '<pre class="stderr">UserWarning: Mind …/a.png</pre>'
+        '<pre class="error">File …/tqdm/auto.py:3</pre>'
+    )
 
 
 def test_links_lead_to_pages_of_the_batch_or_become_text():

@@ -1,0 +1,70 @@
+"""A report and the model beside it belong together, and the page is fair to the data."""
+
+import re
+import shutil
+from base64 import b64decode
+
+import pytest
+from filelock import FileLock
+from samples import draw
+
+from dgutils import load_model
+from dgutils.batch.files import read_batch
+from dgutils.cli import main
+
+QUICK = ["backbone=small-cnn", "profile=smoke", "methods=erm"]
+
+
+def deploy(data, out, *settings):
+    options = [f"--set={value}" for value in (*QUICK, *settings)]
+    return main(["run", "deploy", f"--data={data}", f"--out={out}", *options])
+
+
+@pytest.fixture(scope="module")
+def deployed(tmp_path_factory):
+    """Chinese classes, of which only one domain has the third. No usual font can draw that one."""
+    root = tmp_path_factory.mktemp("deployed")
+    draw(root / "images", ["photo", "sketch"], ["狗", "吉他", "\U00030ede"])
+    shutil.rmtree(root / "images" / "photo" / "\U00030ede")
+    assert deploy(root / "images", root / "out", "steps=30") == 0
+    return root, (root / "out" / "09_your_data.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_names_in_any_script_are_left_to_the_browser_without_warnings(deployed):
+    root, html = deployed
+    figures = re.findall('data:image/svg.xml;base64,([^"]*)', html)
+    assert ">吉他</text>" in b64decode(figures[0]).decode()
+    assert 'class="stderr"' not in html and str(root) not in html
+
+
+@pytest.mark.slow
+def test_a_class_that_could_not_be_taught_is_no_weak_spot(deployed):
+    html = deployed[1]
+    assert "With sketch left out, \U00030ede had no training images" in html
+    failures = html[html.index('<h2 id="Where-does') : html.index('<h2 id="Refit')]
+    assert "weakest spot is" in failures and "\U00030ede" not in failures
+
+
+@pytest.mark.slow
+def test_a_failed_deploy_sets_the_earlier_model_aside(deployed, tmp_path):
+    out = shutil.copytree(deployed[0] / "out", tmp_path / "out")
+    (draw(tmp_path / "other") / "a" / "dots" / "cut.png").touch()
+    assert deploy(tmp_path / "other", out) == 1
+    assert not (out / "model").exists()
+    assert "狗" in load_model(out / "model-earlier-1").class_names
+    assert "now in model-earlier-1" in (out / "index.html").read_text(encoding="utf-8")
+
+
+def test_a_folder_takes_one_batch_at_a_time(pictures, tmp_path, capsys):
+    with FileLock(tmp_path / ".writing"):
+        assert deploy(pictures, tmp_path) == 2
+    assert "Another batch is writing" in capsys.readouterr().err
+    assert not list(tmp_path.glob("[!.]*"))
+
+
+def test_each_page_of_a_batch_has_its_own_model(tmp_path):
+    text = "notebooks: [01_bounds, {notebook: 09_your_data, grid: {seeds: [0, 1]}}]"
+    (tmp_path / "two.yaml").write_text(text)
+    models = [job.model for job in read_batch(str(tmp_path / "two.yaml"), {}).jobs]
+    assert models == ["", "model-09_your_data-seed-0", "model"]
