@@ -5,39 +5,41 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - filelock
-  - huggingface_hub
-  - ipykernel
-  - ipython
-  - jinja2
-  - jupyter_client
+  - filelock>=3.16
+  - huggingface_hub>=0.26
+  - imagecodecs>=2024.9.22
+  - ipykernel>=6.29.5
+  - ipython>=8.27
+  - jinja2>=3.1.4
+  - jupyter_client>=8.6.3
   - jupyterlab
-  - jupytext
-  - markdown-it-py
-  - matplotlib-base
-  - mdit-py-plugins
-  - mlxtend
-  - nbclient
-  - nbformat
-  - numpy
-  - pandas
-  - papermill
-  - pillow
-  - pyarrow
-  - pydantic>=2
-  - pydicom>=3
-  - pygments
-  - pylibjpeg
-  - pylibjpeg-openjpeg
+  - jupytext>=1.16.4
+  - markdown-it-py>=3.0
+  - matplotlib-base>=3.9.2
+  - mdit-py-plugins>=0.4.2
+  - mlxtend>=0.23.1
+  - nbclient>=0.10
+  - nbformat>=5.10.4
+  - numpy>=2.2
+  - pandas>=2.2.3
+  - papermill>=2.6
+  - pillow>=12.0
+  - pyarrow>=17
+  - pydantic>=2.9
+  - pydicom>=3.0.1
+  - pygments>=2.18
+  - pylibjpeg>=2.0.1
+  - pylibjpeg-openjpeg>=2.4
   - pytorch>=2.11
-  - pyyaml
-  - safetensors
-  - scikit-learn
-  - scipy
-  - submitit
-  - timm
-  - torchvision
-  - tqdm
+  - pyyaml>=6.0.2
+  - safetensors>=0.4.5
+  - scikit-learn>=1.5.2
+  - scipy>=1.15
+  - submitit>=1.5.2
+  - tifffile>=2024.9.20
+  - timm>=1.0.22
+  - torchvision>=0.26
+  - tqdm>=4.66.5
   - pip
   - pip:
       - math-core==0.9.0  # not on conda-forge
