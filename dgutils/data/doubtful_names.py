@@ -9,11 +9,10 @@ import numpy as np
 
 from dgutils.data import Domains, manifests, parquet
 from dgutils.data.entries import fold, some
-from dgutils.data.folders import FILLERS, SPLITS, UNLABELLED
+from dgutils.data.folders import FILLERS, UNLABELLED, is_split_like
 
 __all__: list[str] = []
 
-SPLIT_WORDS = SPLITS - {"full"} | {"dev", "eval", "holdout"}
 NEVER_A_CLASS = (FILLERS | UNLABELLED) - {"train", "training", "valid", "full"}
 GROUPING = re.compile(
     r"(patient|subject|participant|person|case|slide|wsi|study|lesion|video|group)s?"
@@ -24,12 +23,12 @@ GROUPING = re.compile(
 def doubtful_names(data: Domains, counts: np.ndarray) -> list[str]:
     """A sentence for each. `counts` has a row for each domain, and a column for each class."""
     found = []
-    if len(splits := _split_like(data.domain_names)) > 1:
+    if len(splits := list(filter(is_split_like, data.domain_names))) > 1:
         found.append(
             f"The domains {some(splits)} look like splits of one data set. If they are, leaving "
             "one out tests no shift. A domain is a place or a device that images come from."
         )
-    splits = _split_like(data.class_names)
+    splits = list(filter(is_split_like, data.class_names))
     if len(splits) > 1 or (splits := [c for c in data.class_names if fold(c) in NEVER_A_CLASS]):
         found.append(f"These are read as classes, but look like split folders: {some(splits)}.")
     if data.merged_names:
@@ -51,12 +50,6 @@ def doubtful_names(data: Domains, counts: np.ndarray) -> list[str]:
             if GROUPING.fullmatch(_letters(name)) and fold(name) != "group"
         ]
     return found
-
-
-def _split_like(names: Sequence[str]) -> list[str]:
-    """Such as `train`, `val2017`, `seg_test` and `Training Set`."""
-    words = (re.findall("[a-z]+", fold(name).replace("set", " ")) for name in names)
-    return [name for name, own in zip(names, words, strict=True) if SPLIT_WORDS & set(own)]
 
 
 def _look_alikes(names: Sequence[str], incomplete: np.ndarray) -> Iterator[str]:

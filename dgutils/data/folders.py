@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,11 +18,17 @@ MAX_DEPTH, MAX_ROUTES = 32, 100
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 SPLITS = {"train", "training", "crossval", "val", "valid", "validation", "test", "testing", "full"}
 FILLERS = SPLITS | {"images", "imgs"}
+SPLIT_WORDS = SPLITS - {"full"} | {"dev", "eval", "holdout"}
 UNLABELLED = {"unlabelled", "unlabeled"}
 
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in CLUTTER
+
+
+def is_split_like(name: str) -> bool:
+    """Such as `train`, `val2017`, `seg_test` and `Training Set`."""
+    return bool(SPLIT_WORDS & set(re.findall("[a-z]+", fold(name).replace("set", " "))))
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -119,8 +126,8 @@ def _unlabelled_splits(layout: dict[Levels, Levels]) -> list[Levels]:
         for folder, levels in layout.items()
         for index, name in enumerate(folder)
         if folder[:index] in beside
-        and fold(name) in SPLITS | UNLABELLED
-        and (name in levels or fold(levels[-1]) in FILLERS - SPLITS)
+        and (is_split_like(name) or fold(name) in UNLABELLED)
+        and (levels.count(name) == folder.count(name) or fold(levels[-1]) in FILLERS - SPLITS)
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dgutils.data import Domains, manifests, parquet
 from dgutils.data.folders import is_clutter
-from dgutils.data.forms import KNOWN
+from dgutils.data.forms import ARCHIVES, KNOWN
 from dgutils.data.images import is_image
 
 __all__: list[str] = []
@@ -19,6 +19,7 @@ DOUBTFUL = (
     NO_IMAGE := "folders in which no image is used",
     UNLISTED := "images that the manifest does not list",
     OUTSIDE := "images outside any domain's folder",
+    ARCHIVE := "archives, which are not unpacked",
     MANIFEST := "manifests, which are read only if you give their path",
 )
 
@@ -60,6 +61,8 @@ def _reason(path: Path, root: Path, among_images: bool, listed: bool) -> str:
             return UNLISTED if listed else OUTSIDE if path.parent == root else copy
     if not listed and path.parent == root and _lists_images(path):
         return MANIFEST
+    if not listed and path.suffix.lower() in ARCHIVES and not among_images:
+        return ARCHIVE
     stray = among_images and not listed and path.suffix.lower() not in PAPERWORK
     return OTHER_FORMAT if stray else "files that are not images"
 

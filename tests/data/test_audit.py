@@ -81,6 +81,7 @@ def test_everything_under_the_root_is_accounted_for(tmp_path, capsys):
     for name in ["a/down/scan.nii.gz", "a/down/cut.jpg", "a/pdf/1.pdf", "c/dots/1.npy", "NOTES"]:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text("other")
+    (root / "d.zip").write_text("PK")
     (root / "b/empty").mkdir()
     (root / "b/loop").symlink_to(root)
     (root / "unmounted").symlink_to(tmp_path / "gone")
@@ -92,12 +93,20 @@ def test_everything_under_the_root_is_accounted_for(tmp_path, capsys):
         if path.is_symlink() or not path.is_dir() or not any(path.iterdir()):
             assert sum(path.is_relative_to(name) for name in named) == 1, path
     said = "\n".join(found.concerns())
-    for name in ["top.png", "scan.nii.gz", "cut.jpg", "c/, a/pdf/", "unmounted", "list.csv"]:
+    for name in [
+        "top.png",
+        "scan.nii.gz",
+        "cut.jpg",
+        "c/, a/pdf/",
+        "unmounted",
+        "list.csv",
+        "d.zip",
+    ]:
         assert name in said
     assert str(tmp_path) not in said and "NOTES" not in said
     assert main(["check", str(root)]) == 0
     assert (
-        "Used: 12 images. Unreadable: 1. Ignored files and folders: 12" in capsys.readouterr().out
+        "Used: 12 images. Unreadable: 1. Ignored files and folders: 13" in capsys.readouterr().out
     )
 
 

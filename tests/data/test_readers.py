@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import unicodedata
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +144,13 @@ def test_a_domain_or_class_may_be_called_train(root):
     assert load(other).class_names == ["car", "train"]
 
 
+def test_a_class_called_train_may_lie_in_the_split_called_train(root):
+    other = root.with_name("other")
+    for shade, parts in enumerate(product("ab", ["train", "test"], ["car", "train"])):
+        put(other.joinpath(*parts, "0.png"), shade)
+    assert (load(other).class_names, len(load(other).paths)) == (["car", "train"], 8)
+
+
 def test_linked_domains_are_followed(root):
     (root / "art").rename(root.with_name("elsewhere"))
     (root / "art").symlink_to(root.with_name("elsewhere"))
@@ -243,9 +251,11 @@ def test_names_come_without_heavy_imports_or_a_cache(root, tmp_path):
     assert not (tmp_path / "home").exists()
 
 
-@pytest.mark.parametrize("bare", ["{d}/test/{c}{i}.png", "{d}/test/images/{c}{i}.png"])
+@pytest.mark.parametrize("bare", ["test", "test/images", "test1"])
 def test_an_unlabelled_split_is_no_class(root, bare):
-    other = tree(tree(root.with_name("other"), "{d}/train/{c}/{i}.png"), bare)
+    other = tree(
+        tree(root.with_name("other"), "{d}/train/{c}/{i}.png"), f"{{d}}/{bare}/{{c}}{{i}}.png"
+    )
     with pytest.raises(UserError, match="art/test.*photo/test.* have no class"):
         load(other)
 
