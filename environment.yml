@@ -8,17 +8,17 @@ dependencies:
   - filelock>=3.16
   - huggingface_hub>=0.26
   - imagecodecs>=2024.9.22
-  - ipykernel>=6.29.5
+  - ipykernel>=7.1
   - ipython>=8.27
   - jinja2>=3.1.4
-  - jupyter_client>=8.6.3
+  - jupyter_client>=8.8
   - jupyterlab
   - jupytext>=1.16.4
   - markdown-it-py>=3.0
   - matplotlib-base>=3.9.2
   - mdit-py-plugins>=0.4.2
   - mlxtend>=0.23.1
-  - nbclient>=0.10
+  - nbclient>=0.10.4
   - nbformat>=5.10.4
   - numpy>=2.2
   - pandas>=2.2.3

@@ -41,8 +41,8 @@ def test_an_interrupted_run_resumes_to_the_same_result(pictures, new_home, monke
 
 
 def test_the_best_checkpoint_on_validation_is_kept(pictures, monkeypatch):
-    scores = iter([10, 90, 50])
-    monkeypatch.setattr(loop, "score", lambda *_: next(scores))
+    scores = iter([10, 90, 50, 90])  # the last is of the weights that were kept
+    monkeypatch.setattr("dgutils.sources.split.score", lambda *_: next(scores))
     study = small(pictures, steps=6, evaluations=3, schedule="constant")
     run = study.run("erm", "c")
     monkeypatch.undo()
