@@ -121,7 +121,7 @@ def test_warnings_and_errors_tell_nothing_of_the_machine():
     file = f"{sysconfig.get_path('purelib')}/tqdm/auto.py"
     text = warnings.formatwarning("IProgress not found.", UserWarning, file, 21, "import x")
     text += warnings.formatwarning(
-        f"Mind {Path.home()}/a.png", UserWarning, "/tmp/k/1.py", 3, "f()"
+        f"Mind {Path.home()}/a.png", UserWarning, "kernel/1.py", 3, "f()"
     )
     outputs = [new_output("stream", name="stderr", text=text)]
     outputs += [new_output("error", ename="E", evalue="", traceback=[f"File \x1b[32m{file}:3"])]
