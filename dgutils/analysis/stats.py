@@ -128,10 +128,12 @@ def auc_interval(
     for index, truth in enumerate(positive):
         if truth.all() or not truth.any():
             return Interval(np.nan, np.nan, np.nan)
-        signed = [(1, scores[index]), *([] if less is None else [(-1, less[index])])]
+        signed = [(1, np.atleast_2d(scores[index]))]
+        if less is not None:
+            signed.append((-1, np.atleast_2d(less[index])))
         rankings = [
             (100 * sign / len(seeds), _Ranking.of(seed_scores, truth))
-            for sign, seeds in ((sign, np.atleast_2d(each)) for sign, each in signed)
+            for sign, seeds in signed
             for seed_scores in seeds
         ]
         sizes = int(truth.sum()), int((~truth).sum())

@@ -37,7 +37,7 @@ def _folder(root: Path, unpack: bool) -> Listed:
     if not (rows or fault) and (shards := list(filter(parquet.is_parquet, files))):
         return [row for shard in shards for row in parquet.read_parquet(shard, unpack)], shards
     near = [file for file in files if len(file.relative_to(root).parts) <= 2]
-    tables = [file for file in near if file.suffix.lower() in (".csv", ".tsv")]
+    tables = [file for file in near if file.suffix.lower() in manifests.TABLES]
     if found := list(filter(manifests.is_manifest, tables)):
         if len({file.name for file in found}) > 1:  # Hugging Face has one in each split's folder
             raise UserError(f"{root} holds several manifests. Give one: {some(map(str, found))}.")
@@ -60,6 +60,6 @@ def _file(file: Path, unpack: bool) -> Listed:
         raise UserError(f"{file} is an archive. Unpack it, and give the path of what is inside.")
     if SUFFIXES.search(file.name):
         raise UserError(f"{file} is a single image. {FORMS}")
-    if suffix not in ("", ".csv", ".tsv", *manifests.LISTS) and not manifests.is_manifest(file):
+    if suffix not in ("", *manifests.TABLES, *manifests.LISTS) and not manifests.is_manifest(file):
         raise UserError(f"{file}: {suffix[1:].upper()} is not read. {FORMS}")
     return manifests.read_manifest(file), [file]

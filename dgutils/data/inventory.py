@@ -78,5 +78,5 @@ def _unused_folder(folder: Path) -> str:
 
 
 def _lists_images(file: Path) -> bool:
-    is_table = file.suffix.lower() in (".csv", ".tsv")
+    is_table = file.suffix.lower() in manifests.TABLES
     return parquet.is_parquet(file) or (is_table and manifests.is_manifest(file))

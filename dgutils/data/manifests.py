@@ -21,6 +21,7 @@ OTHER_NAMES = {
     "path": re.compile(r"((file|image|img)[ _-]?(name|path)?|fname|paths)"),
     "label": re.compile(r"(class|label)([ _-]?name)?|labels"),
 }
+TABLES = (".csv", ".tsv")
 LISTS = (".txt", ".lst", ".list")
 MAX_CELL = 300_000  # characters: details.csv has a cell with a bit for each image
 MAX_BYTES = 500_000_000

@@ -6,7 +6,7 @@ import json
 import platform
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from dgutils._version import __version__
 from dgutils.data.home import DAMAGED, atomic_folder, home, locked, write_atomically
 from dgutils.errors import UserError
 from dgutils.model.stored_network import read_tensors, restored, serialised, stored_settings
 from dgutils.network import Network
+from dgutils.network.weights import is_whole
 from dgutils.settings import Settings
 from dgutils.training import History
 from dgutils.training.loop import Weights
@@ -135,11 +136,8 @@ def add_scores(run: Run, record: Mapping[str, Any], arrays: Mapping[str, np.ndar
 
 def lacks_body(run: Run) -> bool:
     """Whether it is a run on a frozen backbone, whose shared weights are missing or cut short."""
-    with suppress(OSError, SafetensorError):
-        if body := run.record["body"]:
-            safe_open(run.folder.parent / body / "weights.safetensors", "np")
-        return False
-    return True
+    body = run.record["body"]
+    return bool(body) and not is_whole(run.folder.parent / body / "weights.safetensors")
 
 
 def write_body(name: str, network: Network) -> None:

@@ -75,7 +75,7 @@ def _downloaded(repository: str, revision: str = "main") -> Path:
     remedy = "Check the connection, or name a file with the setting weights."
     cached = try_to_load_from_cache(repository, _FILE, revision=revision)
     if damaged := isinstance(cached, str):
-        if _is_whole(str(cached)):
+        if is_whole(str(cached)):
             return Path(str(cached))
         warnings.warn(f"{cached} is damaged. Downloading it again.", stacklevel=2)
         remedy = f"The copy at {cached} is damaged. {remedy}"
@@ -88,7 +88,7 @@ def _downloaded(repository: str, revision: str = "main") -> Path:
         ) from error
 
 
-def _is_whole(file: str) -> bool:
+def is_whole(file: str | Path) -> bool:
     try:
         with safe_open(file, "pt"):  # it checks the file's length against its header
             return True
