@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dgutils._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from dgutils.analysis import bounds, distances, stats  # noqa: F401
+    from dgutils.analysis import bad_data, bounds, distances, stats  # noqa: F401
     from dgutils.data import load_domains
     from dgutils.errors import UserError
     from dgutils.experiment import Study, worlds  # noqa: F401
@@ -29,6 +29,7 @@ _HOMES = {
 # `dgutils.plots` is `dgutils.notebook.plots`, and so on. Released programs import these names.
 _SHORT_NAMES = {
     "audit": "data.audit",
+    "bad_data": "analysis.bad_data",
     "bounds": "analysis.bounds",
     "claims": "notebook.claims",
     "distances": "analysis.distances",

@@ -1,7 +1,6 @@
 """The `dgutils` command. Each subcommand imports what it needs, so that --help comes at once."""
 
 import argparse
-import csv
 import io
 import json
 import shutil
@@ -9,6 +8,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -100,11 +100,35 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("source", metavar="SOURCE", help="a name, a folder or a manifest")
     check.add_argument("--json", action="store_true", help="print everything, as JSON")
 
-    predict = commands.add_parser("predict", help="classify images with an exported model, as CSV")
-    predict.set_defaults(command=_predict)
-    predict.add_argument("model", metavar="MODEL", help="the folder that the deploy batch wrote")
+    def on_a_model(name: str, purpose: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=purpose)
+        command.set_defaults(command=partial(_on_a_model, name))
+        command.add_argument("model", metavar="MODEL", help="the folder that deploy wrote")
+        return command
+
+    predict = on_a_model("predict", "classify images with an exported model, as CSV")
     predict.add_argument("paths", nargs="+", metavar="PATH", help="image files or folder trees")
+    predict.add_argument(
+        "--abstain",
+        type=float,
+        metavar="ACCURACY",
+        help="such as 0.99: add the columns confidence and accepted, and accept only what reached "
+        "that accuracy on the held-out domains",
+    )
     predict.add_argument("--device", default="auto", help="cpu, mps, cuda or cuda:N")
+
+    assess = on_a_model("assess", "score a model at a new site, with or without labels")
+    assess.add_argument("path", metavar="PATH", help="a folder of images, or of class folders")
+    assess.add_argument("--json", action="store_true", help="print the figures as JSON")
+    assess.add_argument("--out", metavar="DIR", help="also write a report, with pictures")
+
+    adapt = on_a_model("adapt", "make a new model from a few labelled images of a new site")
+    adapt.add_argument("path", metavar="PATH", help="a folder of class folders")
+    adapt.add_argument("--out", metavar="MODEL2", required=True, help="the new model's folder")
+
+    export = on_a_model("export", "write a model as ONNX")
+    export.add_argument("file", metavar="FILE.onnx")
+    export.add_argument("--int8", action="store_true", help="smaller, faster and less exact")
 
     chest = commands.add_parser("chest-manifest", help="sample the chest X-ray benchmark")
     chest.set_defaults(command=_chest_manifest)
@@ -148,7 +172,7 @@ def _run(options: argparse.Namespace) -> int:
 
 def _dry_run(batch: "PageBatch") -> int:
     from dgutils.batch.forecast import work_left
-    from dgutils.batch.report import duration
+    from dgutils.data.progress import duration
 
     left = work_left(batch.jobs)
     for name, seconds in left:
@@ -172,7 +196,7 @@ def _check(options: argparse.Namespace) -> int:
     found = audit(data := load_domains(options.source, 32, skip_unreadable=True))
     from dgutils.batch.files import read_batch
     from dgutils.batch.forecast import work_left
-    from dgutils.batch.report import duration
+    from dgutils.data.progress import duration
 
     jobs = read_batch("deploy", {"data": options.source}).jobs
     seconds = sum(seconds for _, seconds in work_left(jobs, cold_on=data))
@@ -184,23 +208,16 @@ def _check(options: argparse.Namespace) -> int:
         print(*found.accounts(), sep="\n  ", end="\n\n")
         print(*(f"- {line}" for line in found.concerns() or ["Nothing of concern."]), sep="\n")
         print(f"\ndgutils run deploy will take roughly {duration(seconds)} here.")
+        print("Its backbone and size trade accuracy against speed: docs/own-data.md#backbones.")
     return 0
 
 
-def _predict(options: argparse.Namespace) -> int:
-    from dgutils.data.results import csv_cell
-    from dgutils.model import load_model
+def _on_a_model(name: str, options: argparse.Namespace) -> int:
+    from dgutils.batch import model_commands
 
-    model = load_model(options.model, options.device)
-    rows, writer = model.stream(options.paths), csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(model.columns)
-    status = 0
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"dgutils: {message}", file=sys.stderr)  # type: ignore[assignment]
-        for row in rows:
-            writer.writerow(csv_cell(row.get(column), 6) for column in model.columns)
-            status |= "label" not in row
-    return status
+        return getattr(model_commands, name)(options)
 
 
 def _chest_manifest(options: argparse.Namespace) -> int:

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from dgutils import augment
 from dgutils.augment import FIXED_POLICIES, OPERATIONS, Policy
 from dgutils.data.home import write_atomically
+from dgutils.data.progress import bar
 from dgutils.network import Network
 from dgutils.sources import Images, frozen
 from dgutils.sources.scores import score
@@ -190,7 +190,7 @@ def admitted_share(drop: float) -> float:
 
 def derive(judge: Judge, skipped: Collection[str] = ()) -> Derivation:
     """The weak, tuned and strong policies. `skipped` operations are swept, and never admitted."""
-    operations = tqdm(CANDIDATES, desc="realism test", unit="operation", mininterval=2, leave=False)
+    operations = bar(CANDIDATES, desc="realism test", unit="operation", mininterval=2, leave=False)
     sweeps = pd.concat([judge.sweep_as_drawn(name) for name in operations], ignore_index=True)
     baseline = {k: v for k, v in FIXED_POLICIES["conservative"].items() if k not in skipped}
     rungs = climb(judge, sweeps[~sweeps["operation"].isin(skipped)], baseline)

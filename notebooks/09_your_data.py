@@ -19,25 +19,21 @@
 #
 # **Which method should I ship for my images, and how far can I trust it?**
 #
-# *Running time on two cores: under a minute on digits, after the previous pages. For six thousand
-# photographs, about twenty minutes.*
+# *Running time on two cores: under a minute on digits, after the previous pages. For four thousand
+# photographs, about eight minutes.*
 #
-# You have labelled images from a few hospitals, farms or cameras, and the model will be used at
-# another. Set `data` to a folder laid out as `domain/class/image`, or to a manifest. This page
-# checks the images, rehearses the move to a new domain with each of yours in turn, recommends a
-# method, and exports a model.
-#
-# For photographs, the default backbone is a frozen DINOv2-small. Its features are computed once,
-# and each method then trains a small adapter on them in seconds.
+# Set `data` to a folder laid out as `domain/class/image`, or to a manifest. The answer comes first,
+# and the rest of the page is the evidence for it.
 
 # %% tags=["parameters"]
 data = "digits"  # a known name, a folder or a manifest
-backbone = "quick"
+backbone = "quick"  # for photographs, a frozen dinov2-small. siglip-base is stronger and slower
 profile = "laptop"  # or "smoke", or "paper"
-methods = ["erm", "erm+aug", "erm+cl", "dascl", "ddmn", "gnndm"]  # simplest first
+methods = "quick"  # or a list, simplest first
 targets = "all"
 seeds = [0]
-settings = {"views": 1, "augmented_images": 100}  # for a frozen backbone
+settings = {"views": "auto", "augmented_images": 100}  # views=1 searches for augmentations
+most_folds = 6  # with more domains than this, each run leaves out several
 
 # %%
 from pathlib import Path
@@ -47,22 +43,94 @@ import numpy as np
 import pandas as pd
 from dgutils.audit import audit
 
-from dgutils import Study, UserError, load_model, notebook, plots
+from dgutils import Study, bad_data, load_model, notebook, plots
 from dgutils.notebook import gain, in_words, listing, say, table
 
 notebook.setup()
 study = Study(data, backbone, profile, methods, targets, seeds, settings)
 classes, domains, used = study.data.class_names, study.data.domain_names, study.settings
-notebook.introduce(study)
+
+# Rehearse: every method predicts each domain without having seen it.
+rehearsal = study.rehearse(most_folds)
+metric, scores = rehearsal.metric, rehearsal.scores()
+average, worst = scores.mean(axis=1), scores.min(axis=1)
+
+# Choose: of those not clearly behind the best, the first that ONNX can hold.
+best = average.idxmax()
+behind = {method: gain(rehearsal, method, best, metric) for method in study.methods}
+contenders = [method for method, lead in behind.items() if not lead.high < 0]
+chosen = next(filter(study.is_plain, contenders), contenders[0])
+
+# Refit on every domain, calibrate, and export.
+folder = study.export(chosen, notebook.model_folder(), rehearsal=rehearsal)
+model = load_model(folder)
+found, suspects = audit(study.data), bad_data.suspects(study, rehearsal, chosen)
 
 # %% [markdown]
-# ## Look before you train
+# ## The answer
+
+# %% tags=["answer"]
+label = metric.replace("_", " ").replace("auc", "AUC")
+commonest = np.bincount(study.data.labels).max() / len(study.data.labels)
+blind = {"accuracy": 100 * commonest, "auc": 50}.get(metric, 100 / len(classes))
+held_out = pd.DataFrame(
+    {
+        "row": rehearsal.rows,
+        "domain": np.array(domains)[rehearsal.domains],
+        "class": np.array(classes)[rehearsal.labels],
+        "predicted": np.array(classes)[rehearsal.probabilities[chosen][0].argmax(axis=1)],
+        "sureness": rehearsal.probabilities[chosen][0].max(axis=1),
+    }
+)
+untaught = held_out[~rehearsal.taught].groupby("domain")["class"].unique()
+held_out = held_out[rehearsal.taught].assign(right=lambda f: 100.0 * (f["predicted"] == f["class"]))
+recall = held_out.pivot_table("right", "class", "domain").rename_axis(columns=None)
+hardest, (weakest_class, weakest_domain) = scores.loc[chosen].idxmin(), recall.stack().idxmin()
+calibration = model.calibration
+accepted = calibration.confidence >= calibration.least_confidence(0.99)
+pairs = suspects.duplicates
+spanning = pairs[pairs["domain"] != pairs["other_domain"]]
+
+is_blind = worst[chosen] < blind + 5 and hardest not in untaught
+say(
+    f"Do not ship this yet. The best choice was {chosen}," if is_blind else f"Ship {chosen},",
+    f"on {used.backbone}. It is in the folder “{folder.name}”.",
+    "It has no plain forward pass, so it cannot be written as ONNX." * (not study.is_plain(chosen)),
+)
+say(
+    f"Expect about {average[chosen]:.0f}% {label} at a new site. That is the mean over the domains",
+    f"that were left out. The worst, {hardest}, had {worst[chosen]:.0f}%.",
+    f"That figure is too low, since only {hardest} could teach {listing(untaught[hardest][:10])}."
+    if hardest in untaught
+    else "There it does little better than ignoring the images. Try another backbone."
+    if is_blind
+    else "Plan for that.",
+)
+say(
+    f"It fails most on {weakest_class} in {weakest_domain}, and recognises"
+    f" {recall.min(axis=None):.0f}% of those."
+    if recall.min(axis=None) < 100
+    else "It made no mistake on the held-out domains.",
+    f"Told to be 99% right, it would have answered {accepted.mean():.0%} of the held-out images."
+    if accepted.any()
+    else "Not even its surest answers were 99% right on every held-out domain.",
+)
+say(
+    f"Labels that look wrong: {len(suspects.labels):,}. Pairs of near-duplicates: {len(pairs):,}.",
+    f"Warning: near-duplicates span domains in {len(spanning):,} of those pairs, which flatters"
+    " these scores." * bool(len(spanning)),
+    f"Other concerns about the data: {len(found.concerns())}." * bool(found.concerns()),
+)
+
+# %% [markdown]
+# ## The data
 #
-# Most bad models begin as bad data. Here is a random handful from each domain, as the network will
-# see it. Look for anything that gives the class away for the wrong reason, such as a ruler, a
-# watermark or a border.
+# Most bad models begin as bad data. Here is a random handful from each domain, as the network sees
+# it. Look for anything that gives the class away for the wrong reason, such as a ruler, a watermark
+# or a border.
 
 # %%
+notebook.introduce(study)
 random = np.random.default_rng(0)
 sheet = [random.permutation(study.images(name).rows)[:8] for name in domains[:12]]
 plots.image_rows(
@@ -78,58 +146,67 @@ plots.image_rows(
 
 # %%
 found = audit(study.data)
-table(found.table().head(40).reset_index())
+table(found.table().iloc[:40, :12].reset_index())
 say(found.accounts()[0])
 for concern in found.concerns() or ["The audit found nothing of concern."]:
     say(concern)
 
 # %% [markdown]
-# ## Which augmentations suit these images?
+# ### Labels that look wrong
 #
-# The [realism test](02_realism.ipynb) adds to the usual mild augmentation whatever the baseline
-# model can see through. It runs afresh for each held-out domain, on the other domains alone.
+# Two witnesses vote on each image: its ten nearest neighbours, and the model that never saw its
+# domain. A label is suspect when together they prefer another class. A hard image looks the same to
+# them as a wrong label, so read the list from the top, and stop when it no longer finds errors.
 
 # %%
-if study.obstacle("erm+aug"):
-    say("Only one clean view is cached, so nothing is augmented. Set views to 1 to change that.")
-else:
-    tests = {name: study.derivation(name) for name in study.targets}
-    table(
-        notebook.policy_table(
-            {f"Without {name}": test.policies["tuned"] for name, test in tests.items()}
-        )
+file = notebook.save_list(suspects.labels.drop(columns="row"), "suspected-labels")
+if len(top := suspects.labels.head(8)):
+    plots.image_rows(
+        [list(np.asarray(study.data.images[top["row"]]))],
+        column_labels=list(top["label"].str[:14]),
+        captions=[list(top["suggested"].str[:13] + "?")],
     )
-    say(
-        f"To save time, each sweep used at most {max(test.n_images for test in tests.values())}",
-        "validation images, so these magnitudes are rough.",
-        f"At most {used.augmented_images} images of each domain were augmented." * used.frozen,
+say(
+    f"{file.name} ranks {len(suspects.labels):,} of them.",
+    "Above each image is its label, and below it the suggestion." * bool(len(top)),
+)
+
+# %% [markdown]
+# ### Near-duplicates
+#
+# A copy that was resized or saved again escapes the audit, but keeps its features. Within a domain,
+# copies flatter validation. Across domains they flatter the rehearsal, since the held-out image is
+# then no stranger.
+
+# %%
+file = notebook.save_list(pairs.drop(columns=["row", "other_row"]), "near-duplicates")
+if len(top := pd.concat([spanning, pairs.drop(spanning.index)]).head(8)):
+    plots.image_rows(
+        [list(np.asarray(study.data.images[top[side]])) for side in ("row", "other_row")],
+        captions=[list(top[side].str[:14]) for side in ("domain", "other_domain")],
     )
+say(
+    f"{file.name} ranks {len(pairs):,} pairs, of which {len(spanning):,} span domains.",
+    "Each column shows a pair, and any that span domains come first." * bool(len(top)),
+)
 
 # %% [markdown]
 # ## Rehearse the move
 #
-# Each method is trained with one domain left out, and scored on it. The **worst** domain deserves
-# as much attention as the average, since you do not get to choose where the model goes next.
-
-# %% tags=["show"]
-results = study.compare()
+# Each method was trained with a domain left out, and scored on it. The **worst** domain deserves as
+# much attention as the average, since you do not get to choose where the model goes next.
 
 # %%
-metric = study.sources(None).resolve(used).metric  # accuracy, unless a class is rare
-if results[metric].isna().any():
-    metric = "balanced_accuracy"  # a domain with one class has no AUC
-label = metric.replace("_", " ").replace("auc", "AUC")
-scores = notebook.by_target(results, metric)
-average, worst = scores.iloc[:, -1], scores.iloc[:, :-1].min(axis=1)
-commonest = np.bincount(study.data.labels).max() / len(study.data.labels)
-blind = {"accuracy": 100 * commonest, "auc": 50}.get(metric, 100 / len(classes))
-say(f"The score is {label}, in percent. Ignoring the images would get about {blind:.0f}.")
-table(pd.concat([scores, worst.rename("Worst")], axis=1))
-untaught = {}  # for each target, its classes that no other domain could teach
-for name in study.targets:
-    labels = np.setdiff1d(study.images(name).labels, study.sources(name).train.labels)
-    untaught[name] = [classes[index] for index in labels]
-    if untaught[name]:
+say(
+    f"The score is {label}, in percent. Ignoring the images would get about {blind:.0f}.",
+    f"The {scores.shape[1]} domains were left out in {len(rehearsal.folds)} groups."
+    * (len(rehearsal.folds) < scores.shape[1]),
+    "The eight hardest are shown." * (scores.shape[1] > 8),
+)
+shown = scores.columns[scores.columns.isin(scores.loc[chosen].nsmallest(8).index)]
+table(pd.concat([scores[shown], average.rename("Average"), worst.rename("Worst")], axis=1))
+for name in shown:
+    if name in untaught:
         say(
             f"With {name} left out, {listing(untaught[name][:10])} had no training images,",
             "so 0% there is unavoidable. That lowers its score, and says nothing about the shift.",
@@ -138,17 +215,9 @@ for name in study.targets:
         say(f"The score on {name} does not test {listing(lacking[:10])}, of which it has none.")
 
 # %% [markdown]
-# ## Which method?
-#
 # The top average is partly luck. So we ask which methods are *clearly* behind it, with a paired
-# bootstrap over the held-out images, and among the rest we take the first in `methods`, which are
-# listed simplest first.
-
-# %% tags=["show"]
-best = average.idxmax()
-behind = {method: gain(study, method, best, metric) for method in study.methods}
-contenders = [method for method, lead in behind.items() if not lead.high < 0]
-chosen = contenders[0]
+# bootstrap over the held-out images. Among the rest we take the first, since `methods` are
+# listed simplest first, and pass over one that ONNX cannot hold if another will do.
 
 # %%
 colours = {method: plots.method_colour(method) for method in behind}
@@ -160,11 +229,33 @@ say(
     f"These images cannot tell {listing(contenders)} apart, so the simplest is taken."
     if len(contenders) > 1
     else "",
-    f"Against {runner_up}, it {in_words(gain(study, best, runner_up, metric))}."
+    f"Against {runner_up}, it {in_words(gain(rehearsal, best, runner_up, metric))}."
     if runner_up and len(contenders) == 1
     else "",
     "Its score is optimistic, because it was chosen on these same folds.",
 )
+
+# %% [markdown]
+# ### Augmentations
+#
+# Augmentation is costly on a frozen backbone, since each altered image must pass through it again.
+# When it is asked for, the [realism test](02_realism.ipynb) adds to the usual mild augmentation
+# whatever the baseline model can see through.
+
+# %%
+if study.obstacle("erm+aug"):
+    say("Nothing was augmented. To search for augmentations, run again with views=1.")
+elif tests := {name: study.derivation(name) for name in shown if study.is_derived(name)}:
+    table(notebook.policy_table({f"Without {n}": t.policies["tuned"] for n, t in tests.items()}))
+    say(
+        f"To save time, each sweep used at most {max(test.n_images for test in tests.values())}",
+        "validation images, so these magnitudes are rough.",
+        f"At most {used.augmented_images} images of each domain were augmented." * used.frozen,
+    )
+if weight := study.run(chosen, None).record["notes"].get("prior_weight"):
+    say(f"Held-out domains gave the class names a weight of {weight:g}, against 1 for the images.")
+elif weight == 0:
+    say("The class names did not help on held-out domains, and are not used.")
 
 # %% [markdown]
 # ## Where does it fail?
@@ -174,92 +265,81 @@ say(
 # recognises.
 
 # %%
-held_out = [study.run(chosen, name).arrays for name in study.targets]
-rows, truth, origin, probabilities = (
-    np.concatenate([arrays[f"target_{key}"] for arrays in held_out])
-    for key in ("rows", "labels", "domains", "probabilities")
-)
-taught = [classes[c] not in untaught[domains[d]] for c, d in zip(truth, origin, strict=True)]
-if not any(taught):
-    raise UserError("No class occurs in two domains, so there is nothing to rehearse.")
-rows, truth, origin, probabilities = (each[taught] for each in (rows, truth, origin, probabilities))
-guess, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
-frame = pd.DataFrame(
-    {
-        "class": np.array(classes)[truth],
-        "domain": np.array(domains)[origin],
-        "right": 100.0 * (guess == truth),
-        "confidence": 100.0 * confidence,
-    }
-)
-recall = frame.pivot_table("right", "class", "domain").rename_axis(columns=None)
-table(recall.loc[recall.min(axis=1).nsmallest(25).index].reset_index(), 0)
-weakest_class, weakest_domain = recall.stack().idxmin()
+weakest = recall.loc[recall.min(axis=1).nsmallest(12).index, recall.columns.intersection(shown)]
+table(weakest.reset_index(), 0)
 say(
     f"The weakest spot is {weakest_class} in {weakest_domain}, at {recall.min(axis=None):.0f}%.",
     "The weakest classes come first.",
 )
 
 # %% [markdown]
-# ### Can you believe its confidence?
-#
-# A model is **calibrated** if, of the images on which it is 80% sure, it gets 80% right. Points
-# below the diagonal are overconfidence. The **calibration error** is the mean distance from the
-# diagonal, weighted by the number of images.
-
-# %%
-_, ax = plt.subplots(figsize=(7.5, 3.6))
-for name, own in frame.groupby("domain"):
-    bins = own.groupby(np.minimum(own["confidence"] // 10, 9))[["confidence", "right"]]
-    points, sizes = bins.mean(), bins.size()
-    error = np.average((points["confidence"] - points["right"]).abs(), weights=sizes)
-    points = points[sizes >= min(10, sizes.max())]
-    colour, text = plots.colours(domains)[name], f"{plots.plain(name)}: error {error:.1f}"
-    ax.plot(points["confidence"], points["right"], "o-", markersize=4, color=colour, label=text)
-ax.plot([0, 100], [0, 100], color="black", lw=1, ls=":")
-ax.set(xlabel="Confidence (%)", ylabel="Right (%)", aspect="equal")
-ax.legend(loc="center left", bbox_to_anchor=(1.03, 0.5))
-plt.show()
-sure = frame[frame["confidence"] >= 90]
-say(
-    f"On unseen domains its mean confidence is {frame['confidence'].mean():.0f}%, and it is right",
-    f"on {frame['right'].mean():.0f}%.",
-    f"It is at least 90% sure of {len(sure) / len(frame):.0%} of the images.",
-    f"Of those it gets {sure['right'].mean():.0f}% right." if len(sure) else "",
-)
-
-# %% [markdown]
 # ### Its most confident mistakes
 #
-# Check the labels of these. A confident “mistake” is often a mislabelled image.
+# Above each image is its label, and below it the model's answer.
 
 # %%
-mistakes = [index for index in np.argsort(-confidence) if guess[index] != truth[index]][:8]
-if mistakes:
+if len(mistakes := held_out[held_out["right"] == 0].nlargest(8, "sureness")):
     plots.image_rows(
-        [list(np.asarray(study.data.images[rows[mistakes]]))],
-        column_labels=[classes[label][:14] for label in truth[mistakes]],
-        captions=[[f"{classes[label][:14]}?" for label in guess[mistakes]]],
+        [list(np.asarray(study.data.images[mistakes["row"]]))],
+        column_labels=list(mistakes["class"].str[:14]),
+        captions=[list(mistakes["predicted"].str[:13] + "?")],
     )
-    listed = frame.iloc[mistakes].assign(
-        file=[Path(study.data.paths[row]).name for row in rows[mistakes]],
-        predicted=np.array(classes)[guess[mistakes]],
-    )
-    table(listed[["domain", "class", "file", "predicted", "confidence"]])
+    names = [Path(study.data.paths[row]).name for row in mistakes["row"]]
+    table(mistakes.assign(file=names)[["domain", "class", "file", "predicted"]])
+
+# %% [markdown]
+# ## When should it abstain?
+#
+# A model is **calibrated** if, of the images on which it is 80% sure, it gets 80% right. One
+# number, the **temperature**, was fitted on the held-out domains to make that so. On the left,
+# points below the diagonal are the overconfidence that remains.
+#
+# A model that may decline its least confident images is more accurate on the rest. On the right is
+# that trade: accuracy against **coverage**, the share of images that it answers. A ring marks where
+# `--abstain 0.99` stops, which is the lowest confidence at which *every* domain was 99% right.
+
+# %%
+ranked = pd.DataFrame(
+    {"confidence": 100 * calibration.confidence, "right": 100.0 * calibration.right}
+).assign(accepted=accepted, domain=np.array(domains)[calibration.domains])
+figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.7))
+for name, own in ranked[ranked["domain"].isin(shown)].groupby("domain"):
+    colour = plots.colours(domains)[name]
+    bins = own.groupby(np.minimum(own["confidence"] // 10, 9))[["confidence", "right"]]
+    points = bins.mean()[bins.size() >= min(10, bins.size().max())]
+    left.plot(*points.to_numpy().T, "o-", markersize=4, color=colour, label=plots.plain(name))
+    coverage = np.linspace(0, 100, len(own) + 1)[1:]
+    accuracy = own["right"].expanding().mean().to_numpy()
+    right.plot(coverage[len(own) // 20 :], accuracy[len(own) // 20 :], color=colour)
+    if count := own["accepted"].sum():
+        right.plot(coverage[count - 1], accuracy[count - 1], "o", color=colour, mfc="white")
+left.plot([0, 100], [0, 100], color="black", lw=1, ls=":")
+left.set(xlabel="Confidence (%)", ylabel="Right (%)")
+right.set(xlabel="Coverage (%)", ylabel="Accuracy of the answers (%)", xlim=(0, 102))
+figure.legend(loc="outside upper center", ncols=4)
+plt.show()
+
+trade = []
+for wanted in (0.9, 0.95, 0.99):
+    taken = calibration.confidence >= calibration.least_confidence(wanted)
+    by_domain = 100 * pd.Series(taken).groupby(calibration.domains).mean()
+    trade.append([str(wanted), ranked["right"][taken].mean(), 100 * taken.mean(), by_domain.min()])
+table(pd.DataFrame(trade, columns=["--abstain", "Accuracy", "Coverage", "Least coverage"]))
+say(
+    f"The temperature is {calibration.temperature:.2f}, so the raw model was too",
+    "sure of itself." if calibration.temperature > 1 else "timid.",
+    "These thresholds were set on the same images, and a harder site will fall short of them.",
+)
 
 # %% [markdown]
 # ## Refit and export
 #
-# The final model trains on every domain, so no domain is left to test it on. The rehearsal above is
-# your estimate.
-
-# %% tags=["show"]
-folder = study.export(chosen, notebook.model_folder())
-model = load_model(folder)
+# The final model trained on every domain, so no domain is left to test it on. It takes its
+# temperature and thresholds from the rehearsal.
 
 # %%
 say(
-    f"The folder “{folder.name}” now holds {model.card['method']}, trained on",
+    f"The folder “{folder.name}” holds {model.card['method']}, trained on",
     f"{listing(model.card['source_domains'])}. It takes",
     f"{sum(file.stat().st_size for file in folder.glob('[!.]*')) / 1e6:.0f} MB, and needs neither",
     "the network nor these images.",
@@ -267,41 +347,37 @@ say(
 
 # %% [markdown]
 # ```sh
-# dgutils predict out/deploy/model new_images/ > predictions.csv
+# dgutils predict out/deploy/model new/ --abstain 0.99 > predictions.csv
+# dgutils assess out/deploy/model new/ --out out/assess   # how well does it do there?
+# dgutils adapt out/deploy/model labelled/ --out adapted  # with a few labels from there
+# dgutils export out/deploy/model model.onnx              # to serve it without dgutils
 # ```
 #
-# Each prediction comes with a **novelty** from 0 to 1: the share of your own validation images that
-# look less unusual. Familiar images spread evenly over that range. If many new ones score above
-# 0.95, the command warns you, and you should label a few and check.
+# [A later page](12_new_site.ipynb) follows a model to its new site.
 #
 # ## Findings
 
 # %%
-hardest = scores.loc[chosen].iloc[:-1].idxmin()
 untested = [classes[index] for index in study.sources(None).unvalidated]
 say(
-    f"With a domain left out, {chosen} scored {average[chosen]:.1f} in {label} on average, and",
-    f"{worst[chosen]:.1f} on the worst, {hardest}.",
-    f"That figure is too low, since only {hardest} could teach {listing(untaught[hardest][:10])}."
-    if untaught[hardest]
-    else "Plan for the lower figure.",
+    f"With a domain left out, {chosen} scored {average[chosen]:.1f} in {label} on average.",
     f"Its validation score, {model.card['val_score']:.1f}, is for familiar domains only.",
     f"No image of {listing(untested[:10])} could be spared for validation." * bool(untested),
-    "On that worst domain it does little better than ignoring the images."
-    * bool(worst[chosen] < blind + 5 and not untaught[hardest]),
+    "Guessed without labels, a held-out domain's accuracy was off by up to",
+    f"{calibration.error:.1f} points, and that sets the range which assess gives at a new site.",
 )
 
 # %% [markdown]
 # ## Limits
 #
-# - A new domain can be worse than the worst of yours. With two or three domains, this is a very
-#   small sample.
+# - A new domain can be worse than the worst of yours. Two or three domains are a very small sample,
+#   and if they are much alike, the thresholds are too lenient.
 # - The intervals cover the images, and not the luck of training. Set several `seeds` before you act
 #   on a small lead.
 # - A backbone pretrained on the web has probably seen styles like yours, and perhaps your very
 #   images if they are public.
-# - Low novelty does not make a prediction right, and the model has no way to answer “none of
-#   these”.
+# - The model has no way to answer “none of these”, and can be sure of an image that belongs to no
+#   class.
 #
 # ## Two things to try
 #

@@ -581,3 +581,5 @@ say(
 #    1,000. How much of its win was our choice?
 # 2. Set `methods = ["irm"]`, whose search also varies the penalty's weight over six powers of ten.
 #    Does peeking flatter it more than ERM? What would that do to a table that compared the two?
+#
+# Next: [a model arrives at a new site](12_new_site.ipynb).

@@ -86,6 +86,18 @@ def test_exported_models_predict_the_same(stored, method):
     assert found["novelty"].to_numpy() == pytest.approx(expected["novelty"], rel=0.01, abs=0.06)
 
 
+def test_a_released_model_says_what_it_lacks(stored, capsys):
+    model, images = str(stored / "models" / "erm"), str(stored / "images" / "c")
+    for command, *flags in (
+        ["assess"],
+        ["adapt", f"--out={stored / 'new'}"],
+        ["predict", "--abstain=.9"],
+    ):
+        assert cli.main([command, model, images, *flags]) == 2
+        printed = capsys.readouterr()
+        assert "deploy again" in printed.err and not printed.out
+
+
 @pytest.mark.slow
 def test_a_batch_file_finds_its_runs_under_the_same_ids(stored):
     before = set(stored.glob("home/runs/*"))

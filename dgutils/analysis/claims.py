@@ -8,6 +8,7 @@ from dgutils.analysis.arms import COMPARABLE, arm_name, arm_variant, split_varia
 from dgutils.analysis.leads import measured, rule
 from dgutils.analysis.stats import LEVEL, Interval, holm_levels
 from dgutils.methods import BUILT_IN, SECOND_STAGES
+from dgutils.settings.schema import TRANSFORMERS
 
 __all__: list[str] = []
 
@@ -153,5 +154,5 @@ def widest(verdict: pd.Series) -> Interval:
 
 def _sees_one_view(run: pd.Series) -> bool:
     changed = dict(part.partition("=")[::2] for part in run["variant"].split("; "))
-    frozen = changed.get("frozen", str(run["backbone"] == "dinov2-small")) == "True"
+    frozen = changed.get("frozen", str(run["backbone"] in TRANSFORMERS)) == "True"
     return frozen and "views" not in changed

@@ -16,7 +16,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from dgutils.batch.jobs import Job
 from dgutils.batch.notebook_files import declared
 from dgutils.data import Domains, load_domains
-from dgutils.experiment import search
+from dgutils.data.entries import some
+from dgutils.experiment import rehearsal, search
 from dgutils.experiment.identity import RunSpec, body_name
 from dgutils.experiment.reference import derivation_file
 from dgutils.methods import BUILT_IN
@@ -114,7 +115,7 @@ def work_left(jobs: Iterable[Job], cold_on: Domains | None = None) -> list[tuple
         """A run, after whatever it needs."""
         if not is_due(spec.folder):
             return
-        used, target = spec.settings, spec.target or f"all of {', '.join(spec.settings.sources)}"
+        used, target = spec.settings, spec.target or f"all of {some(spec.settings.sources, 5)}"
         sources = {name: sizes[name] for name in used.sources or sizes if name != target}
         n_sources = sum(sources.values())
         if spec.derives_policy and is_due(file := derivation_file(spec.derivation_identity)):
@@ -156,11 +157,15 @@ def work_left(jobs: Iterable[Job], cold_on: Domains | None = None) -> list[tuple
             sizes[domain] = len(images := domain_images(data, domain, settings, body))
             if body and is_due(folder := frozen.folder(images)):
                 left[folder] = f"features of {domain}", inference_seconds(settings, len(images))
-        seeds = plan.seeds[:1] if job.search else plan.seeds
-        for target, seed, name in product(chosen_targets(plan, sizes), seeds, plan.methods):
+        seeds, targets = plan.seeds[:1] if job.search else plan.seeds, chosen_targets(plan, sizes)
+        runs = [RunSpec(data, plan, BUILT_IN["erm"], target) for target in targets]
+        if "most_folds" in (given := declared(job.notebook) | job.parameters):
+            whole = replace(runs[0], target=None)
+            runs = list(rehearsal.folds(whole, targets, given["most_folds"]).values())
+        for run, seed, name in product(runs, seeds, plan.methods):
             # The id of a user's method depends on code that only its notebook has.
             own = Method(name=name, revision=job.page) if name in job.own_methods else None
-            spec = RunSpec(data, plan, own or BUILT_IN[name], target, seed)
+            spec = replace(run, method=own or BUILT_IN[name], seed=seed)
             if job.search:
                 add_search(spec, job.search, sizes)
             else:

@@ -147,7 +147,7 @@ def _settings_and_options(
 def _own_methods(notebook: NotebookNode, listed: list[str], given: Values) -> list[str]:
     """Those that the notebook registers, names for itself, or is asked for from `own_methods`."""
     default = declared(notebook).get("methods", ...)
-    named = () if default is ... else read_names("methods", default)
+    named = () if default in (..., "quick") else read_names("methods", default)
     asked = {
         name.casefold() for name in read_names("methods", given.get("methods", named or "erm"))
     }

@@ -32,6 +32,7 @@ class Outline:
     reserved: bool = False
     builds_on: str | None = None
     sampler: str = "shuffled"
+    policy: str = "conservative"
     tuning: None = None
 
     @property
@@ -80,6 +81,7 @@ def _described() -> dict[str, Any]:
             "reserved": name in RESERVED,
             "builds_on": method.builds_on,
             "sampler": method.sampler,
+            "policy": method.policy,
         }
         for name, method in BUILT_IN.items()
     }

@@ -19,9 +19,10 @@ from dgutils.batch.files import PageBatch
 from dgutils.batch.jobs import Job
 from dgutils.batch.method_outlines import outlines
 from dgutils.batch.notebook_files import declared
-from dgutils.batch.page import Page, title_of
+from dgutils.batch.page import Page, tags, title_of
 from dgutils.batch.printed import without_local_paths
 from dgutils.data.home import write_atomically
+from dgutils.data.progress import duration
 from dgutils.data.results import DETAILS, TRIALS, ResultRow, write_csv
 from dgutils.errors import UserError
 
@@ -114,6 +115,7 @@ def write_index(
         written=written,
         counts=(counts := run_counts(rows, trials)),
         trials=trials,
+        answer=(answer := _answer(done[0]) if len(batch.jobs) == len(done) == 1 else []),
         balanced=[name for name, outline in outlines().items() if outline.sampler == "balanced"],
     )
     write_atomically(out / "index.html", html.encode(errors="replace"))
@@ -123,7 +125,16 @@ def write_index(
     if trials or any(job.search for job in batch.jobs):
         others = (key for key in (*COMPARABLE, "selection") if len({t[key] for t in trials}) > 1)
         write_csv(trials, out / "trials.csv", (*TRIALS, *others))
-    return [*(f"Table: {each.files[0]}" for each in written), counts]
+    return [*(f"Table: {each.files[0]}" for each in written), counts, *answer]
+
+
+def _answer(outcome: Outcome) -> list[str]:
+    """The findings of the cells that are tagged `answer`."""
+    cells = [
+        cell for cell in outcome.notebook.cells if "answer" in tags(cell) and not outcome.error
+    ]
+    shown = (output.get("data", {}) for cell in cells for output in cell.get("outputs", ()))
+    return [data["text/plain"] for data in shown if 'class="finding"' in data.get("text/html", "")]
 
 
 def run_counts(rows: Sequence[ResultRow], trials: Sequence[ResultRow]) -> str:
@@ -134,16 +145,11 @@ def run_counts(rows: Sequence[ResultRow], trials: Sequence[ResultRow]) -> str:
     return f"{counted('Trials', trials)} " * bool(trials) + counted("Runs", rows)
 
 
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{max(seconds, 1):.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
-
-
 def _facts(job: Job) -> dict[str, str]:
     """The data, backbone and profile, where the notebook takes them. Paths stay private."""
     known = declared(job.notebook) | job.parameters
+    if job.parameters.keys() >= {"model", "images"}:  # a finished model has its own
+        return {}
     keys = [key for key in ("data", "backbone", "profile") if known.get(key, ...) is not ...]
     return {key: Path(getattr(job.plan, key)).name for key in keys}
 

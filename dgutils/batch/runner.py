@@ -20,6 +20,7 @@ from dgutils.batch import cluster, kernel, report
 from dgutils.batch.files import PageBatch
 from dgutils.batch.jobs import Job
 from dgutils.batch.report import Outcome
+from dgutils.data.progress import duration
 from dgutils.data.results import once_each
 
 __all__: list[str] = []
@@ -171,15 +172,13 @@ class _Progress:
 
     def update(self, detail: str) -> None:
         if sys.stderr.isatty() or time.monotonic() - self.shown >= SECONDS_BETWEEN_LOG_LINES:
-            self._show(f"{self.name}: {detail}{self._left()}")
+            self._show(f"{self.name}: {detail}{self._left() * (not detail.endswith(' left'))}")
 
     def finish(self, outcome: Outcome) -> None:
         self.gaps.append(time.monotonic() - self.last)
         self.last += self.gaps[-1]
         self._show("")
-        state = (
-            f"{'FAILED after' if outcome.error else 'done in'} {report.duration(outcome.seconds)}"
-        )
+        state = f"{'FAILED after' if outcome.error else 'done in'} {duration(outcome.seconds)}"
         line = f"[{len(self.gaps)}/{self.total}] {outcome.job.describe()}: {state}{self._left()}"
         print(line, *([outcome.error] if outcome.error else []), sep="\n    ", file=sys.stderr)
 
@@ -188,7 +187,7 @@ class _Progress:
         recent = self.gaps[-8:]
         usual = sum(recent) / max(len(recent), 1)
         left = usual * (self.total - len(self.gaps)) - min(usual, time.monotonic() - self.last)
-        return f"; about {report.duration(left)} left" if left > 0 else ""
+        return f"; about {duration(left)} left" if left > 0 else ""
 
     def _show(self, line: str) -> None:
         self.shown = time.monotonic()

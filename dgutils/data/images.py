@@ -59,23 +59,23 @@ def is_image(file: Path) -> bool:
     return True
 
 
-def decode(content: Path | bytes, size: int, changes: Changes | None = None) -> np.ndarray:
+def decode(
+    content: Path | bytes | Image.Image, size: int, changes: Changes | None = None
+) -> np.ndarray:
     """The image squashed to size × size × 3. The format is told from the bytes, not the name.
 
     `changes` is told whatever is thrown away.
     """
     changes, suffix = changes or Changes(), getattr(content, "suffix", "").lower()
     try:
+        if isinstance(content, Image.Image):
+            return _squashed(_eight_bit(content.copy(), changes), size, changes)
         if isinstance(content, Path) and not content.is_file():
             raise UserError("a folder, not an image" if content.is_dir() else "no such file")
         with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as stream:
             if not stream.read(1):
                 raise UserError("the file is empty")
-            image = _opened(stream, suffix, changes)
-            _note_colour_profile(image, changes)
-            ImageOps.exif_transpose(image, in_place=True)
-            image = _over_white(image, changes) if image.has_transparency_data else image
-            return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
+            return _squashed(_opened(stream, suffix, changes), size, changes)
     except UnidentifiedImageError as error:
         if suffix in NOT_READ:
             raise UserError(f"{NOT_READ[suffix]} is not read; convert it to JPEG") from error
@@ -86,6 +86,13 @@ def decode(content: Path | bytes, size: int, changes: Changes | None = None) -> 
     except Exception as error:  # decoders raise errors of every kind on a damaged file
         cause = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise UserError(cause or type(error).__name__) from error
+
+
+def _squashed(image: Image.Image, size: int, changes: Changes) -> np.ndarray:
+    _note_colour_profile(image, changes)
+    ImageOps.exif_transpose(image, in_place=True)
+    image = _over_white(image, changes) if image.has_transparency_data else image
+    return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
 
 
 def _opened(stream: IO[bytes], suffix: str, changes: Changes) -> Image.Image:
@@ -137,10 +144,15 @@ def _picture(stream: IO[bytes], formats: list[str], changes: Changes) -> Image.I
         values = png_decode(stream.read())
         changes.revised |= (bands := values.shape[2]) == 2
         deep = deep_images.from_bands(values, changes, None if bands == 3 else bands - 1)
-    elif image.mode.startswith(("I", "F")):
-        deep = deep_images.from_bands(np.asarray(image)[..., None], changes)
-    else:
+        deep.getexif().update(image.getexif())
+        return deep
+    return _eight_bit(image, changes)
+
+
+def _eight_bit(image: Image.Image, changes: Changes) -> Image.Image:
+    if not image.mode.startswith(("I", "F")):
         return image
+    deep = deep_images.from_bands(np.asarray(image)[..., None], changes)
     deep.getexif().update(image.getexif())
     return deep
 

@@ -26,7 +26,9 @@ KEPT = {
     "Downloads": [f"{CACHE}/{name}-*" for name in SETS],
 }
 REBUILT = {
-    "Decoded images": [f"{CACHE}/{kind}-*" for kind in ("images", "digits", "unpacked")],
+    "Decoded images": [
+        f"{CACHE}/{kind}-*" for kind in ("images", "digits", "unpacked", "thumbnails")
+    ],
     "Features": [f"{CACHE}/features-*"],
     "Indexes": [f"{CACHE}/digests-*", f"{CACHE}/methods-*"],
 }

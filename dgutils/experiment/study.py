@@ -9,8 +9,9 @@ import pandas as pd
 from dgutils import realism
 from dgutils.data import domain_names, load_domains, resolve, results
 from dgutils.errors import UserError, unknown
-from dgutils.experiment import fitting, reference, search
+from dgutils.experiment import fitting, reference, rehearsal, search
 from dgutils.experiment.identity import RunSpec
+from dgutils.experiment.rehearsal import Rehearsal
 from dgutils.experiment.scoring import result_row, scored
 from dgutils.experiment.search import Findings
 from dgutils.experiment.store import Run
@@ -108,10 +109,37 @@ class Study:
         changes = search.drawn(spec, plan)
         return [{name: getattr(spec.settings, name) for name in changes[-1]}, *changes[1:]]
 
-    def export(self, method: str, folder: str | Path, target: str | None = None) -> Path:
-        """Write a model for `load_model`, trained on every domain unless `target` is left out."""
-        run = self.run(method, target)
-        return write_model(Path(folder), run.network(), run.record, run.id, self.sources(target))
+    def rehearse(self, most_folds: int = 6, target: str | None = None) -> Rehearsal:
+        """Each method's predictions for each of the targets, from runs that did not see it.
+
+        With a `target`, it is rehearsed among that domain's sources, and plays no part itself.
+        """
+        wholes = [self._spec(m, target, seed) for seed in self.seeds for m in self.methods]
+        names = self.targets
+        if target is not None:
+            indices = sorted(set(wholes[0].sources.train.domains))
+            names = tuple(self.data.domain_names[index] for index in indices)
+        return rehearsal.rehearse(wholes, names, most_folds)
+
+    def export(
+        self,
+        method: str,
+        folder: str | Path,
+        target: str | None = None,
+        rehearsal: Rehearsal | None = None,
+    ) -> Path:
+        """Write a model for `load_model`, trained on every domain unless `target` is left out.
+
+        A `rehearsal` calibrates it, so that it can abstain, and estimate its accuracy.
+        """
+        calibration, held_out = None, None
+        if rehearsal:
+            if method not in rehearsal.probabilities or target in rehearsal.members():
+                raise UserError(f"Export needs a rehearsal of {method} that leaves out its target.")
+            calibration, held_out = rehearsal.calibration(method), rehearsal.described(method)
+        run, sources = self.run(method, target), self.sources(target)
+        record = run.record | {"run_id": run.id, "held_out": held_out}
+        return write_model(Path(folder), run.network(), record, sources, calibration)
 
     def is_stored(self, method: str, target: str | None, seed: int) -> bool:
         return self._spec(method, target, seed).folder.is_dir()
@@ -123,6 +151,10 @@ class Study:
         """Why a method cannot apply to this backbone; empty if it can."""
         chosen = METHODS.get(method) or Method(name=method)
         return chosen.obstacle(self._plan.settings_for(chosen))
+
+    def is_plain(self, method: str) -> bool:
+        """Whether it predicts by one pass through its layers, and so can be written as ONNX."""
+        return not named(method).network.not_plain
 
     def judge(self, target: str | None) -> realism.Judge:
         """The realism test's reference model, with the validation images that it judges on."""

@@ -107,6 +107,7 @@ class PairwiseNetwork(Network):
 class SearchingNetwork(PairwiseNetwork):
     """GNNDM. It classifies the nearest feature that the VAE can generate."""
 
+    not_plain = "it predicts by gradient descent for each image. ddmn is the same without that."
     start: Tensor
     rate: Tensor
 

@@ -1,5 +1,18 @@
 """An exported model: a folder of safetensors and JSON that predicts with nothing else."""
 
+from dgutils.model.adaptation import adapt, with_labels, with_prototypes, with_statistics
+from dgutils.model.assessment import Assessment, assess
+from dgutils.model.onnx_file import export_onnx
 from dgutils.model.prediction import Model, load_model
 
-__all__ = ["Model", "load_model"]
+__all__ = [
+    "Assessment",
+    "Model",
+    "adapt",
+    "assess",
+    "export_onnx",
+    "load_model",
+    "with_labels",
+    "with_prototypes",
+    "with_statistics",
+]

@@ -95,13 +95,13 @@ def _caffenet(size: int) -> Body:
     return Body(net, 4096, stages, [features[:6], features[6:10]], std=std)
 
 
-def _timm(name: str, size: int) -> Body:
+def _timm(name: str, size: int, **options: Any) -> Body:
     import timm
 
     known = timm.get_pretrained_cfg(name)
     fixed: Any = {"img_size": size} if known is not None and known.fixed_input_size else {}
     try:
-        net: Any = timm.create_model(name, num_classes=0, **fixed).eval()
+        net: Any = timm.create_model(name, num_classes=0, **fixed, **options).eval()
         with torch.no_grad():
             width = net(torch.zeros(1, 3, size, size)).shape[1]
     except (AssertionError, RuntimeError, TypeError) as error:
@@ -117,6 +117,8 @@ _BODIES: dict[str, Callable[[int], Body]] = {
     "alexnet": _alexnet,
     "caffenet": _caffenet,
     "dinov2-small": partial(_timm, "vit_small_patch14_dinov2"),
+    "dinov2-base": partial(_timm, "vit_base_patch14_dinov2"),
+    "siglip-base": partial(_timm, "vit_base_patch16_siglip_224", act_layer="gelu_tanh"),
 }
 
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
+from dgutils.data.progress import bar
 from dgutils.network.backbones import Backbone
 from dgutils.network.runtime import keep_freed_memory, layout, mixed_precision, repeatable
 from dgutils.settings import Settings
@@ -22,6 +22,8 @@ Alter = Callable[[Tensor], Tensor]
 
 class Network(nn.Module):
     """f, then h. A method that needs other layers subclasses it."""
+
+    not_plain = ""  # why predicting is more than one pass through its layers, if it is
 
     def __init__(self, settings: Settings, n_classes: int) -> None:
         super().__init__()
@@ -76,7 +78,7 @@ class Network(nn.Module):
         count, parts = self.batch_count(), []
         precision = self.settings.precision if alter else "float32"
         starts = range(0, len(images), count)
-        for start in tqdm(starts, label, unit="batch", delay=10, mininterval=2, leave=False):
+        for start in bar(starts, label, unit="batch", delay=10, mininterval=2, leave=False):
             batch = images.batch(slice(start, start + count), self.device)
             with repeatable(self.device):
                 batch = alter(batch) if alter else batch

@@ -16,14 +16,17 @@ from dgutils.settings.schema import BACKBONES, Settings
 __all__: list[str] = []
 
 # Each at one commit, since a run's id does not hash the weights that it starts from.
-_HUB = {
+HUB = {
     # torchvision's IMAGENET1K_V1, which both papers used.
     "resnet18": ("microsoft/resnet-18", "65a5785d9156231087c481e0c7dd33a5ff6f7e3e"),
     # timm's resnet50.a1_in1k.
     "resnet50": ("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19"),
     "dinov2-small": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
+    "dinov2-base": ("facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415"),
+    "siglip-base": ("google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"),
 }
 _FILE = "model.safetensors"
+_PARTS = {"q": "query", "k": "key", "v": "value"}
 # From the names in those files to torchvision's and timm's.
 _RENAMES: tuple[tuple[str, Any], ...] = (
     (r"^(module\.|backbone\.body\.)", ""),
@@ -34,6 +37,17 @@ _RENAMES: tuple[tuple[str, Any], ...] = (
     (r"\.layer\.(\d)\.normalization", lambda found: f".bn{int(found[1]) + 1}"),
     (r"shortcut\.convolution", "downsample.0"),
     (r"shortcut\.normalization", "downsample.1"),
+    (r"^vision_model\.embeddings\.patch_embedding", "patch_embed.proj"),
+    (r"^vision_model\.embeddings\.position_embedding\.weight", "pos_embed"),
+    (r"^vision_model\.post_layernorm", "norm"),
+    (r"^vision_model\.head\.probe", "attn_pool.latent"),
+    (r"^vision_model\.head\.attention\.out_proj", "attn_pool.proj"),
+    (r"^vision_model\.head\.layernorm", "attn_pool.norm"),
+    (r"^vision_model\.head(\.attention)?", "attn_pool"),
+    (r"^vision_model\.encoder\.layers", "blocks"),
+    (r"self_attn\.([qkv])_proj", lambda found: f"attn.{_PARTS[found[1]]}"),
+    (r"self_attn\.out_proj", "attn.proj"),
+    (r"\.layer_norm(\d)", r".norm\1"),
     (r"^embeddings\.cls_token", "cls_token"),
     (r"^embeddings\.position_embeddings", "pos_embed"),
     (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
@@ -53,7 +67,7 @@ def load_pretrained(body: Any, settings: Settings) -> None:
     if settings.weights != "auto":
         path = Path(settings.weights)
     elif name in BACKBONES:
-        path = _downloaded(*_HUB[name])
+        path = _downloaded(*HUB[name])
     elif repository := body.pretrained_cfg.get("hf_hub_id"):
         path = _downloaded(repository)
     else:
@@ -117,15 +131,19 @@ def _read(path: Path) -> dict[str, Tensor]:
 def _fitted(found: dict[str, Tensor], body: Any) -> dict[str, Tensor]:
     """A vision transformer's weights, with its attention fused and its grid resized."""
     for key in [key for key in found if ".attn.query." in key]:
-        parts = [found[key.replace("query", part)] for part in ("query", "key", "value")]
+        parts = [found[key.replace("query", part)] for part in _PARTS.values()]
         found[key.replace("query", "qkv")] = torch.cat(parts)
+    for kind in ("weight", "bias"):  # SigLIP pools by attention, which timm keeps in two parts
+        if (fused := found.get(f"attn_pool.in_proj_{kind}")) is not None:
+            query, rest = fused.tensor_split([len(fused) // 3])
+            found |= {f"attn_pool.q.{kind}": query, f"attn_pool.kv.{kind}": rest}
     grid = getattr(getattr(body, "patch_embed", None), "grid_size", None)
     own = getattr(body, "pos_embed", None)
     if grid and isinstance(own, nn.Parameter) and own.ndim == 3 and "pos_embed" in found:
         from timm.layers import resample_abs_pos_embed
 
         found["pos_embed"] = resample_abs_pos_embed(
-            found["pos_embed"],
+            found["pos_embed"].view(1, -1, found["pos_embed"].shape[-1]),
             list(grid),
             num_prefix_tokens=own.shape[1] - grid[0] * grid[1],
             antialias=False,  # as DINOv2 itself does

@@ -5,6 +5,7 @@ from dgutils.notebook.paper_files import (
     output_folder,
     save_comparison,
     save_figure,
+    save_list,
     save_table,
 )
 from dgutils.notebook.text import (
@@ -32,6 +33,7 @@ __all__ = [
     "policy_table",
     "save_comparison",
     "save_figure",
+    "save_list",
     "save_table",
     "say",
     "setup",

@@ -11,7 +11,7 @@ from dgutils.analysis.paper_tables import write_tables
 from dgutils.analysis.score_tables import comparisons
 from dgutils.analysis.table_files import file_stem, write_table
 from dgutils.data.home import write_atomically
-from dgutils.data.results import MODEL_VARIABLE, OUT_VARIABLE
+from dgutils.data.results import MODEL_VARIABLE, OUT_VARIABLE, write_csv
 
 __all__ = ["save_figure", "save_table"]
 
@@ -24,6 +24,14 @@ def output_folder() -> Path:
 def model_folder() -> Path:
     """Where a notebook exports its model: `model`, unless another page of the batch has that."""
     return output_folder() / (os.environ.get(MODEL_VARIABLE) or "model")
+
+
+def save_list(frame: pd.DataFrame, name: str) -> Path:
+    """Write NAME.csv into the output folder. Like the model's, its name is the page's own."""
+    ending = model_folder().name.removeprefix("model")
+    file = output_folder() / f"{file_stem(name)}{ending}.csv"
+    write_csv(_with_gaps(frame).to_dict("records"), file, list(frame.columns))
+    return file
 
 
 def save_table(frame: pd.DataFrame, name: str, decimals: int = 1) -> None:

@@ -21,7 +21,7 @@ from dgutils.settings import Settings
 if TYPE_CHECKING:  # a notebook that trains nothing does not wait for torch
     from dgutils.analysis.stats import Interval
     from dgutils.augment import Policy
-    from dgutils.experiment import Study
+    from dgutils.experiment import Rehearsal, Study
 
 __all__: list[str] = []
 
@@ -132,11 +132,17 @@ def by_target(results: pd.DataFrame, column: str = "accuracy") -> pd.DataFrame:
     return pd.concat([means, average], axis=1).rename_axis(index=None, columns=None)
 
 
-def gain(study: "Study", method: str, over: str, metric: str = "accuracy") -> "Interval":
+def gain(
+    study: "Study | Rehearsal", method: str, over: str, metric: str = "accuracy"
+) -> "Interval":
     """One method's lead over another, in points, with a paired bootstrap over target images."""
     from dgutils.analysis.stats import auc_interval, paired_bootstrap
+    from dgutils.experiment import Rehearsal
 
     def stacked(name: str, part: str) -> list[np.ndarray]:
+        if isinstance(study, Rehearsal):
+            whole = study.labels[None] if part == "labels" else study.probabilities[name]
+            return [whole[:, own] for own in study.members().values()]
         runs = ([study.run(name, target, seed) for seed in study.seeds] for target in study.targets)
         return [np.array([run.arrays[f"target_{part}"] for run in seeds]) for seeds in runs]
 

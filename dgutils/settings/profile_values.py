@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from dgutils.settings.schema import TRANSFORMERS
+
 __all__: list[str] = []
 
 PROFILES = ("smoke", "laptop", "paper")
@@ -59,6 +61,7 @@ class Situation(NamedTuple):
 def profile_values(situation: Situation) -> dict[str, Any]:
     """What a profile sets for every method. A method's `tuning` may change some of it."""
     profile, backbone, data, frozen = situation
+    patch = TRANSFORMERS.get(backbone, 1)
     values: dict[str, Any] = {"backbone": backbone, "frozen": frozen}
     if profile == "paper" or backbone in ("small-cnn", "resnet18"):  # where they are affordable
         values["realism_images"] = 1000
@@ -71,10 +74,10 @@ def profile_values(situation: Situation) -> dict[str, Any]:
         values |= {"size": 32, "head_lr_factor": 1.0, "adversary_weight": 0.1}
         values["projection_steps"] = 0  # fitted to random features, the projection does harm
     elif backbone != "caffenet" and (profile == "smoke" or data == "digits"):
-        values |= {"size": 56 if backbone == "dinov2-small" else 64, "start_size": None}
+        values |= {"size": 64 // patch * patch, "start_size": None}
     if data == "camelyon17" and profile != "smoke" and backbone != "caffenet":
         # The patches' own size. Enlarged to 224 px, they would fill a cache of 68 GB.
-        values["size"] = 98 if backbone == "dinov2-small" else 96
+        values["size"] = round(96 / patch) * patch
         if "start_size" in values:
             values["start_size"] = 64
     if data == "digits":

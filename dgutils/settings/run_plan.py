@@ -1,7 +1,8 @@
 """Which runs are wanted: the parameters that every notebook shares, read as people type them."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any, Protocol
 
 import yaml
@@ -9,12 +10,22 @@ import yaml
 from dgutils.errors import UserError, did_you_mean, unknown
 from dgutils.settings import limited_yaml
 from dgutils.settings.profile_values import PROFILES, Situation, profile_values
-from dgutils.settings.schema import BACKBONES, Settings, checked_weights, validated
+from dgutils.settings.schema import (
+    BACKBONES,
+    CONVOLUTIONAL,
+    DERIVED_POLICIES,
+    TRANSFORMERS,
+    Settings,
+    checked_weights,
+    reads_names,
+    validated,
+)
 
 __all__: list[str] = []
 
 PARAMETERS = ("data", "backbone", "profile", "methods", "targets", "seeds", "settings")
 FIXED_FOR_A_STUDY = {"backbone", "weights", "frozen", "size", "image_limit", "skip_unreadable"}
+QUICK_METHODS = ("erm", "dascl", "mixup", "ddmn", "gnndm")  # simplest first
 LARGEST_SEED = 2**32 - 1
 RESIZABLE = ("small-cnn", "resnet18", "resnet50", "alexnet")
 WEIGHTS_FILES = {
@@ -28,6 +39,8 @@ class Planned(Protocol):
 
     @property
     def options(self) -> type[Settings]: ...
+    @property
+    def policy(self) -> str: ...
     @property
     def tuning(self) -> Callable[[Situation], dict[str, Any]] | None: ...
     def obstacle(self, settings: Settings) -> str: ...
@@ -48,7 +61,7 @@ class RunPlan:
     def settings_for(self, method: Planned | None = None, /, **changes: Any) -> Settings:
         """The profile's values, then the method's, then the plan's, then `changes`."""
         changed = self.settings | changes
-        frozen = validated({"frozen": changed.get("frozen", self.backbone == "dinov2-small")})
+        frozen = validated({"frozen": changed.get("frozen", self.backbone in TRANSFORMERS)})
         situation = Situation(self.profile, self.backbone, self.data, frozen.frozen)
         values = profile_values(situation)
         if method and method.tuning:
@@ -78,6 +91,8 @@ def read_plan(
         for_photographs = "resnet18" if backbone == "auto" else "dinov2-small"
         backbone = "small-cnn" if data == "digits" else for_photographs
     names = read_names("targets", targets)
+    is_quick = read_names("methods", methods) == ("quick",) and "quick" not in known_methods
+    methods = QUICK_METHODS if is_quick else methods
     plan = RunPlan(
         data=data,
         backbone=_backbone(backbone),
@@ -88,6 +103,11 @@ def read_plan(
         settings=read_mapping(settings),
     )
     check_settings(plan.settings, known_methods.values())
+    if plan.settings.get("views") == "auto":  # one augmented view, if one was asked for
+        derives = any(known_methods[name].policy in DERIVED_POLICIES for name in plan.methods)
+        plan.settings["views"] = int("policy" in plan.settings or (derives and not is_quick))
+    if is_quick and reads_names(plan.settings_for()) and find_spec("transformers"):
+        plan = replace(plan, methods=("erm+names", *plan.methods))
     if {"epochs", "steps"} <= {key for key, value in plan.settings.items() if value is not None}:
         raise UserError("Set either epochs or steps: each fixes the length of a run.")
     _check_backbone(plan.settings_for())
@@ -137,11 +157,11 @@ def _check_backbone(settings: Settings) -> None:
     untrained = settings.weights == "random" or (name, settings.weights) == ("small-cnn", "auto")
     if settings.frozen and untrained:
         raise UserError(f"A frozen {name} needs trained weights: name a file, or set frozen=false.")
-    if name == "dinov2-small" and settings.size % 14:
-        raise UserError(f"dinov2-small needs a size that is a multiple of 14, not {settings.size}.")
+    if settings.size % (patch := TRANSFORMERS.get(name, 1)):
+        raise UserError(f"{name} needs a size that is a multiple of {patch}, not {settings.size}.")
     if settings.start_size and not settings.frozen and name not in RESIZABLE:
         raise UserError(f"start_size works with {', '.join(RESIZABLE)}, and not with {name}.")
-    if settings.frozen_stages and (name == "dinov2-small" or name not in BACKBONES):
+    if settings.frozen_stages and name not in CONVOLUTIONAL:
         raise UserError(f"{name} has no stages to freeze. Set frozen=true to freeze all of it.")
 
 

@@ -10,7 +10,10 @@ from dgutils.errors import UserError, unknown
 
 __all__: list[str] = []
 
-BACKBONES = ("small-cnn", "resnet18", "resnet50", "alexnet", "caffenet", "dinov2-small")
+CONVOLUTIONAL = ("small-cnn", "resnet18", "resnet50", "alexnet", "caffenet")
+# The vision transformers, with the side of their patches. They are frozen unless told otherwise.
+TRANSFORMERS = {"dinov2-small": 14, "dinov2-base": 14, "siglip-base": 16}
+BACKBONES = (*CONVOLUTIONAL, *TRANSFORMERS)
 
 OperationName = Literal[
     "crop", "flip", "rotate", "jitter", "hue", "greyscale", "blur", "noise", "erase",
@@ -145,7 +148,7 @@ def obstacle(name: str, needs: Collection[str], settings: Settings) -> str:
     if "early layers" in needs:
         if settings.frozen:
             return f"{name} works on early layers, which a frozen backbone does not train."
-        if settings.backbone == "dinov2-small" or settings.backbone not in BACKBONES:
+        if settings.backbone not in CONVOLUTIONAL:
             return f"{name} needs the early layers of small-cnn, a ResNet or an AlexNet."
     augments = "augmentation" in needs or settings.policy not in ("auto", "none")
     if settings.frozen and not settings.views and augments:
@@ -154,6 +157,11 @@ def obstacle(name: str, needs: Collection[str], settings: Settings) -> str:
             "Set views=1, or more."
         )
     return ""
+
+
+def reads_names(settings: Settings) -> bool:
+    """Whether the features are those that SigLIP's text tower was trained to match."""
+    return (settings.backbone, settings.weights, settings.frozen) == ("siglip-base", "auto", True)
 
 
 def validated(values: Mapping[str, Any], kind: type[Settings] = Settings) -> Settings:

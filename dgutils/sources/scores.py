@@ -20,6 +20,31 @@ def score(metric: str, probabilities: np.ndarray, labels: np.ndarray) -> float:
     return 100 * float(np.mean(areas))
 
 
+def domain_weights(domains: np.ndarray) -> np.ndarray:
+    """A weight for each image, by which every domain counts the same. They sum to 1."""
+    _, index, counts = np.unique(domains, return_inverse=True, return_counts=True)
+    return 1 / (len(counts) * counts[index])
+
+
+def best_temperature(
+    logits: np.ndarray, labels: np.ndarray, domains: np.ndarray
+) -> tuple[float, float]:
+    """What to divide the logits by for the least cross-entropy, and that cross-entropy."""
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
+    # As if one more image had been a mistake. With none, nothing would stop the sharpening.
+    weights, doubt = domain_weights(domains), 1 / (len(labels) + 2)
+
+    def loss(exponent: float) -> float:
+        logs = log_softmax(logits / np.exp(exponent), axis=1)
+        own = logs[np.arange(len(labels)), labels]
+        return -float(weights @ ((1 - doubt) * own + doubt * logs.mean(axis=1)))
+
+    found = minimize_scalar(loss, bounds=(-4, 4), method="bounded", options={"xatol": 1e-3})
+    return float(np.exp(found.x)), float(found.fun)
+
+
 def suitable_metric(train_labels: np.ndarray, validation_labels: np.ndarray) -> str:
     """Accuracy, unless a class is so rare that ignoring it would score well."""
     counts = np.unique(train_labels, return_counts=True)[1]

@@ -1,5 +1,6 @@
 """The source domains, split for training and validation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +21,7 @@ class Sources:
     train: Images
     validation: Images
     n_classes: int
+    class_names: Sequence[str] = ()
 
     @property
     def n_domains(self) -> int:
@@ -80,7 +82,7 @@ def split_sources(
             f"The sources ({', '.join(names)}) have too few images: training needs two classes, "
             "and validation at least one image."
         )
-    return Sources(pooled.take(~held), pooled.take(held), len(data.class_names))
+    return Sources(pooled.take(~held), pooled.take(held), len(data.class_names), data.class_names)
 
 
 def stratified(labels: np.ndarray, fraction: float) -> np.ndarray:

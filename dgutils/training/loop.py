@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from dgutils import augment
+from dgutils.data import progress
 from dgutils.errors import Diverged
 from dgutils.network import Network
 from dgutils.network.backbones import Adapter
@@ -125,7 +125,9 @@ def fit(
             done.kept = {done.selected_step: done.kept[done.selected_step]}
         network.train()
 
-    bar = tqdm(desc=label, total=steps, initial=done.step, unit="step", mininterval=2, leave=False)
+    bar = progress.bar(
+        desc=label, total=steps, initial=done.step, unit="step", mininterval=2, leave=False
+    )
     with bar, repeatable(device, settings.precision):
         for first in range(done.step, steps, per_epoch):
             # Each epoch has its own seed, so that resuming needs no saved random state.

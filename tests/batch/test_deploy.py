@@ -1,5 +1,6 @@
 """A report and the model beside it belong together, and the page is fair to the data."""
 
+import json
 import re
 import shutil
 from base64 import b64decode
@@ -11,6 +12,7 @@ from samples import draw
 from dgutils import load_model
 from dgutils.batch.files import read_batch
 from dgutils.cli import main
+from dgutils.data.results import read_results
 
 QUICK = ["backbone=small-cnn", "profile=smoke", "methods=erm"]
 
@@ -54,6 +56,31 @@ def test_a_failed_deploy_sets_the_earlier_model_aside(deployed, tmp_path):
     assert not (out / "model").exists()
     assert "狗" in load_model(out / "model-earlier-1").class_names
     assert "now in model-earlier-1" in (out / "index.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_the_page_opens_with_the_answer_which_the_index_and_the_model_repeat(deployed):
+    root, html = deployed
+    held_out = load_model(root / "out").card["held_out"]
+    rows = read_results(root / "out" / "results.csv").set_index("target")
+    assert held_out["accuracy"] == pytest.approx(rows["accuracy"].to_dict(), abs=1e-3)
+    assert re.search("<h2.*?>(.*?)</h2>", html)[1] == "The answer"
+    for page in (html, (root / "out" / "index.html").read_text(encoding="utf-8")):
+        assert f"Expect about {held_out['mean']:.0f}%" in page and "Stage 1" not in page
+    for name in ("suspected-labels", "near-duplicates"):
+        assert (root / "out" / f"{name}.csv").read_text("utf-8").startswith("path,domain,label,")
+
+
+@pytest.mark.slow
+def test_assess_writes_a_report_on_a_site_with_a_few_labels(deployed, tmp_path, capsys):
+    site = draw(tmp_path, ["site"], ["吉他", "狗", "unlabelled"], each=3) / "site"  # swapped
+    command = ["assess", str(deployed[0] / "out"), str(site), "--json"]
+    assert main([*command, f"--out={tmp_path / 'out'}"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["images"], found["labelled"], found["accuracy"]) == (9, 6, 0)
+    html = (tmp_path / "out" / "12_new_site.html").read_text(encoding="utf-8")
+    assert html.count("<figure>") == 4 and "twenty labelled" in html and str(tmp_path) not in html
+    assert main([*command, f"--out={deployed[0] / 'out'}"]) == 2
 
 
 def test_a_folder_takes_one_batch_at_a_time(pictures, tmp_path, capsys):

@@ -1,8 +1,25 @@
 """The arithmetic behind the forecast."""
 
-import pytest
+from collections import Counter
 
-from dgutils.batch.forecast import _operations
+import pytest
+from samples import draw
+
+from dgutils.batch.files import read_batch
+from dgutils.batch.forecast import _operations, work_left
+from dgutils.data import load_domains
+from dgutils.settings.run_plan import QUICK_METHODS
+
+
+def test_more_domains_add_no_runs_to_deploy(tmp_path):
+    def forecast(count):
+        root = str(draw(tmp_path / str(count), [f"site{n}" for n in range(count)], each=2))
+        left = work_left(read_batch("deploy", {"data": root}).jobs, load_domains(root, 32))
+        return [name for name, _ in left]
+
+    for count in (8, 24):
+        kinds = Counter(name.split()[0] for name in forecast(count))
+        assert kinds == {"features": count, **dict.fromkeys(QUICK_METHODS, 6)}
 
 
 @pytest.mark.parametrize(

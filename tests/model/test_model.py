@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import torch
 from PIL import Image
 from samples import draw, small, unzip
 
@@ -64,6 +65,52 @@ def test_predict_writes_csv_and_carries_on_past_a_broken_file(exported, tmp_path
     assert "unlike" not in process.stderr and "Traceback" not in process.stderr
 
 
+def test_an_image_in_memory_gets_the_answer_of_its_file(exported, tmp_path):
+    model, file = load_model(exported[0]), tmp_path / "turned.png"
+    pixels = np.asarray(Image.open(exported[1] / "a" / "$x$" / "0.png"))[:, :24]
+    (exif := Image.Exif())[274] = 6
+    Image.fromarray(np.rot90(pixels)).save(file, exif=exif)
+    opened, opaque = Image.open(file), np.dstack([pixels, np.full(pixels.shape[:2], 255, "u1")])
+    forms = [opened, file.read_bytes(), pixels, pixels / 255, opaque, torch.tensor(pixels)]
+    expected = model.predict(file).filter(like="p_").to_numpy()
+    for given, count in [*((form, 1) for form in forms), (forms, 6), (np.stack([pixels] * 2), 2)]:
+        found = model.predict(given)
+        assert found["path"].tolist() == [f"image {place}" for place in range(count)]
+        assert found.filter(like="p_").to_numpy() == pytest.approx(
+            expected.repeat(count, 0), abs=1e-4
+        )
+    assert opened.size == (32, 24) and opened.getexif()[274] == 6
+
+
+def test_sixteen_bits_in_memory_are_stretched_as_in_a_file(exported, tmp_path):
+    deep = np.asarray(Image.open(exported[1] / "a" / "$x$" / "0.png"))[..., 0] * np.uint16(12)
+    Image.fromarray(deep).save(file := tmp_path / "deep.png")
+    found = load_model(exported[0]).predict([file, deep, Image.open(file)]).filter(like="p_")
+    assert np.ptp(found.to_numpy(), axis=0).max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (np.zeros((3, 32, 32), "u1"), "height × width × 3"),
+        (np.full((32, 32, 3), -1.5), "float64 from -1.5"),
+        (np.full((32, 32, 3), np.nan), "floats from 0 to 1"),
+        (7, "not int"),
+    ],
+)
+def test_what_is_no_image_is_refused(exported, image, message):
+    with pytest.raises(UserError, match=message):
+        load_model(exported[0]).stream(image)
+
+
+def test_rows_keep_their_order_across_batches_and_broken_images(exported):
+    model, files = load_model(exported[0]), sorted(exported[1].glob("*/*/*.png"))
+    with pytest.warns(UserWarning, match="Cannot read image 256"):
+        found = model.predict([*files[:256], b"broken", *files[256:]])
+    assert found["label"].isna().tolist() == [row == 256 for row in range(361)]
+    assert found["label"].dropna().tolist() == [file.parent.name for file in files]
+
+
 def test_strange_images_are_novel(exported, tmp_path):
     for index in range(10):
         Image.new("L", (50, 40), 20 * index).save(tmp_path / f"{index}.png")
@@ -78,6 +125,7 @@ def test_strange_images_are_novel(exported, tmp_path):
         ("model.json", "{", "model.json is damaged"),
         ("weights.safetensors", "cut", "weights.safetensors is damaged"),
         ("novelty.safetensors", "", "novelty.safetensors is damaged"),
+        ("reference.safetensors", "", "reference.safetensors is damaged"),
     ],
 )
 def test_a_bad_model_is_explained(exported, tmp_path, file, content, message):
@@ -109,7 +157,7 @@ def test_export_leaves_hidden_files_and_other_tools_models_alone(pictures, tmp_p
         small(pictures).export(method, ".")
         assert load_model(".").card["method"] == method
         assert (tmp_path / ".git" / "HEAD").read_text() == "mine"
-        assert len(list(tmp_path.iterdir())) == 4
+        assert len(list(tmp_path.iterdir())) == 5
 
 
 def test_export_does_not_replace_another_tools_model(pictures, tmp_path):

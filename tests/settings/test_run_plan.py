@@ -29,3 +29,27 @@ def test_the_later_of_epochs_and_steps_sets_the_length():
 def test_a_method_tunes_the_profile_and_the_user_has_the_last_word():
     assert [settings(name, "paper").optimizer for name in ("erm", "gnndm")] == ["sgd", "lars"]
     assert settings("gnndm", "paper", optimizer="adamw").optimizer == "adamw"
+
+
+@pytest.mark.parametrize(
+    ("methods", "more", "views"),
+    [
+        ("quick", {}, 0),
+        ("erm,mixup", {}, 0),
+        ("erm+aug", {}, 1),
+        ("erm,dascl", {}, 1),
+        ("quick", {"policy": "weak"}, 1),
+    ],
+)
+def test_views_are_augmented_only_on_request(methods, more, views):
+    settings = {"views": "auto", **more}
+    plan = read_plan("pacs", "quick", methods=methods, settings=settings, known_methods=BUILT_IN)
+    assert plan.settings_for().views == views
+
+
+@pytest.mark.parametrize(
+    ("backbone", "first"), [("siglip-base", "erm+names"), ("dinov2-base", "erm")]
+)
+def test_the_quick_methods_read_names_where_the_backbone_can(backbone, first):
+    plan = read_plan("pacs", backbone, methods="quick", known_methods=BUILT_IN)
+    assert plan.methods[0] == first and plan.settings_for().frozen

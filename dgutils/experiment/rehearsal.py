@@ -1,0 +1,149 @@
+"""Rehearsing the move to a new domain: each method predicts domains that it was not trained on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dgutils.data import results
+from dgutils.data.progress import Step, work_through
+from dgutils.errors import UserError
+from dgutils.experiment import fitting
+from dgutils.experiment.identity import RunSpec
+from dgutils.experiment.scoring import result_row, scored
+from dgutils.methods import BUILT_IN
+from dgutils.model.calibration import Calibration
+from dgutils.sources import frozen
+from dgutils.sources.scores import score
+
+__all__: list[str] = []
+
+SECONDS_A_FROZEN_RUN = 5.0  # until one has been timed
+
+Fold = tuple[str, ...]  # the domains that one run leaves out
+
+
+@dataclass(frozen=True, eq=False)
+class Rehearsal:
+    """One row for each held-out image. `domains` index `domain_names`."""
+
+    folds: list[Fold]
+    metric: str  # accuracy, unless a class is rare
+    domain_names: list[str]
+    rows: np.ndarray = field(repr=False)  # in the study's data
+    labels: np.ndarray = field(repr=False)
+    domains: np.ndarray = field(repr=False)
+    taught: np.ndarray = field(repr=False)  # whether its fold had training images of its class
+    probabilities: dict[str, np.ndarray] = field(repr=False)  # by method: seeds × images × classes
+
+    def scores(self, metric: str | None = None) -> pd.DataFrame:
+        """Methods down and held-out domains across, as means over seeds."""
+
+        def mean(seeds: np.ndarray, own: np.ndarray) -> float:
+            return float(
+                np.mean([score(metric or self.metric, p[own], self.labels[own]) for p in seeds])
+            )
+
+        return pd.DataFrame(
+            {
+                name: {m: mean(seeds, own) for m, seeds in self.probabilities.items()}
+                for name, own in self.members().items()
+            }
+        )
+
+    def members(self) -> dict[str, np.ndarray]:
+        """Each held-out domain's rows here."""
+        by_domain = pd.Series(self.domains).groupby(self.domains).indices
+        return {self.domain_names[index]: own for index, own in by_domain.items()}
+
+    def described(self, method: str) -> dict[str, Any]:
+        """For a model's card."""
+        scores = self.scores().loc[method]
+        return {
+            "metric": self.metric,
+            "mean": float(scores.mean()),
+            "worst": float(scores.min()),
+            "scores": scores.to_dict(),
+            "accuracy": self.scores("accuracy").loc[method].to_dict(),
+        }
+
+    def calibration(self, method: str) -> Calibration:
+        """From the first seed, which is the one that is exported."""
+        parts = self.probabilities[method][0], self.labels, self.domains
+        return Calibration.fitted(*(part[self.taught] for part in parts))
+
+
+def folds(whole: RunSpec, targets: Sequence[str], most: Any) -> dict[Fold, RunSpec]:
+    """Past `most` targets, each run leaves out several, so that more domains add no runs."""
+    if not str(most).isdecimal() or (most := int(str(most))) < 2:
+        raise UserError(f"most_folds is a whole number of 2 or more, not {most!r}.")
+    names = whole.settings.sources or [n for n in whole.data.domain_names if n != whole.target]
+    found = {}
+    for fold in (tuple(targets[first::most]) for first in range(min(most, len(targets)))):
+        if not (sources := [name for name in names if name not in fold]):
+            raise UserError("A rehearsal needs two domains besides the target.")
+        # Only the usual run for a target has a place in a table of results.
+        target = fold[0] if len(targets) <= most and whole.target is None else None
+        found[fold] = replace(whole, target=target, changes={"sources": sources})
+    return found
+
+
+def rehearse(wholes: Sequence[RunSpec], targets: Sequence[str], most_folds: object) -> Rehearsal:
+    """`wholes` has each method's run with each seed, on all the domains that may be used."""
+    whole, data = wholes[0], wholes[0].data
+    runs = folds(whole, targets, most_folds)
+    held_out = {name: whole.images(name) for fold in runs for name in fold}
+    found: dict[tuple[str, int], list[np.ndarray]] = {}
+
+    def predict(spec: RunSpec, fold: Fold) -> None:
+        own = found.setdefault((spec.method.name, spec.seed), [])
+        if spec.target is None:
+            run, network = fitting.fitted(spec)
+            network = network or run.network()
+            own += [network.probabilities(network.embed(held_out[name])) for name in fold]
+            return
+        run, is_new = scored(spec)
+        results.record(result_row(spec, run), is_new)
+        own.append(run.arrays["target_probabilities"])
+
+    steps = _feature_steps(whole, targets)
+    for (fold, run), each in product(runs.items(), wholes):
+        spec = replace(run, method=each.method, seed=each.seed)
+        label = f"{spec.method.name} without {', '.join(fold)[:30]}"
+        work = partial(predict, spec, fold)
+        steps.append(Step("comparing", label, int(not spec.folder.is_dir()), work))
+    work_through(steps, {"comparing": SECONDS_A_FROZEN_RUN} if whole.settings.frozen else {})
+
+    rows = np.concatenate([images.rows for images in held_out.values()])
+    known = {name: np.unique(runs[fold].sources.train.labels) for fold in runs for name in fold}
+    taught = np.concatenate([np.isin(held_out[name].labels, known[name]) for name in held_out])
+    if not taught.any():
+        raise UserError("No class occurs in two domains, so there is nothing to rehearse.")
+    metric: str = whole.sources.resolve(whole.settings).metric
+    if metric == "auc" and any(len(set(images.labels)) < 2 for images in held_out.values()):
+        metric = "balanced_accuracy"
+    by_method: dict[str, list[np.ndarray]] = {}
+    for (method, _), parts in found.items():
+        by_method.setdefault(method, []).append(np.concatenate(parts))
+    stacked = {method: np.stack(seeds) for method, seeds in by_method.items()}
+    columns = rows, data.labels[rows], data.domains[rows], taught
+    return Rehearsal(list(runs), metric, data.domain_names, *columns, stacked)
+
+
+def _feature_steps(whole: RunSpec, targets: Sequence[str]) -> list[Step]:
+    """A frozen backbone's one pass over the images, as far as it is not cached."""
+    if not whole.settings.frozen:
+        return []
+    names = [whole.data.domain_names[index] for index in np.unique(whole.sources.train.domains)]
+    images = {name: whole.images(name) for name in (*names, *targets)}
+    if not (due := [name for name in images if not frozen.folder(images[name]).exists()]):
+        return []
+    network = fitting.untrained(BUILT_IN["erm"], whole.settings, 2, 0)
+    return [
+        Step("features", name, len(images[name]), partial(frozen.clean, network, images[name]))
+        for name in due
+    ]

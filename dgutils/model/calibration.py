@@ -1,0 +1,103 @@
+"""What a model's confidence was worth on domains that it had not seen."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+from scipy.stats import binom, binomtest
+
+from dgutils.errors import UserError
+from dgutils.sources.scores import best_temperature, domain_weights
+
+__all__ = ["Calibration"]
+
+TOLERANCE = 0.03  # below the worst held-out domain's accuracy, before there is a warning
+# With hardly a mistake to go by, the threshold would count even very sure answers as wrong.
+HIGHEST_THRESHOLD = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """The arrays hold the held-out images, most confident first. Each domain counts the same."""
+
+    temperature: float
+    error: float  # the most, in points, by which a held-out domain's estimate missed
+    confidence: np.ndarray
+    right: np.ndarray
+    domains: np.ndarray
+
+    @classmethod
+    def fitted(cls, probabilities: np.ndarray, labels: np.ndarray, domains: np.ndarray) -> Self:
+        """Each row of `probabilities` comes from a model that was trained without its domain."""
+        right = probabilities.argmax(axis=1) == labels
+        temperature = best_temperature(_logs(probabilities), labels, domains)[0]
+        confidence = tempered(probabilities, temperature).max(axis=1)
+        order = np.argsort(-confidence, kind="stable")
+        confidence, right, domains = confidence[order], right[order], domains[order]
+        errors = []
+        for own in (domains == domain for domain in np.unique(domains)):
+            if own.all():  # no other domain is there to set a threshold
+                estimate = probabilities.max(axis=1).mean()
+            else:
+                threshold = _threshold(confidence[~own], right[~own], domains[~own])
+                estimate = (confidence[own] >= threshold).mean()
+            errors.append(100 * abs(float(estimate - right[own].mean())))
+        return cls(temperature, max(errors), confidence, right, domains)
+
+    def estimate(self, confidence: np.ndarray) -> tuple[float, float, float]:
+        """A new site's accuracy without its labels, then the ends of its range, in percent.
+
+        It is the share of images above the threshold at which, on the held-out domains, that
+        share equalled the accuracy (Garg and others, 2022).
+        """
+        sure = int((confidence >= self.threshold).sum())
+        estimate, (low, high) = 100 * sure / len(confidence), wilson(sure, len(confidence))
+        below, above = (float(np.hypot(self.error, end - estimate)) for end in (low, high))
+        return estimate, max(estimate - below, 0.0), min(estimate + above, 100.0)
+
+    @property
+    def threshold(self) -> float:
+        return _threshold(self.confidence, self.right, self.domains)
+
+    def least_confidence(self, accuracy: float) -> float:
+        """The lowest from which every held-out domain was this accurate. Infinite if none is."""
+        if isinstance(accuracy, bool) or not 0 < accuracy <= 1:
+            raise UserError(
+                f"abstain is a share above 0 and up to 1, such as 0.99, not {accuracy}."
+            )
+        reached = np.append(np.diff(self.confidence) < 0, True)  # equals go in or out together
+        for own in (self.domains == domain for domain in np.unique(self.domains)):
+            reached &= np.cumsum(own & self.right) >= accuracy * np.cumsum(own) - 1e-9
+        return float(self.confidence[reached].min(initial=np.inf))
+
+    def warning(self, sure: int, total: int) -> str:
+        """If `sure` images above the threshold are clearly too few for any held-out domain."""
+        worst = min(self.right[self.domains == each].mean() for each in np.unique(self.domains))
+        if not total or binom.cdf(sure, total, max(worst - TOLERANCE, 0)) > 0.01:
+            return ""
+        return (
+            f"Expect an accuracy of only about {sure / total:.0%} on these {total:,} images. The "
+            f"worst held-out domain had {worst:.0%}. Label a few, and run dgutils assess."
+        )
+
+
+def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+    """In float64, where even very confident answers stay in order."""
+    return softmax(_logs(probabilities) / temperature, axis=1)
+
+
+def wilson(count: int, total: int) -> tuple[float, float]:
+    """The 95% interval of a share, in percent."""
+    low, high = binomtest(count, total).proportion_ci(method="wilson")
+    return 100 * float(low), 100 * float(high)
+
+
+def _logs(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(probabilities.astype(float).clip(1e-45))
+
+
+def _threshold(confidence: np.ndarray, right: np.ndarray, domains: np.ndarray) -> float:
+    weights = domain_weights(domains)
+    count = np.searchsorted(np.cumsum(weights), weights @ right + 1e-9)
+    return min(float(confidence[count - 1]), HIGHEST_THRESHOLD) if count else np.inf

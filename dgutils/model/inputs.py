@@ -1,0 +1,77 @@
+"""What a model is given to look at: files, folder trees, and images in memory."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from dgutils.data.deep_images import Changes, from_bands
+from dgutils.data.folders import walk
+from dgutils.data.images import is_image
+from dgutils.errors import UserError
+
+__all__: list[str] = []
+
+Content = Path | bytes | Image.Image
+Given = str | Content | np.ndarray | Iterable[str | Content | np.ndarray]
+
+
+class Input(NamedTuple):
+    name: str  # its path, or its place among what was given
+    content: Content
+
+
+def inputs(given: Given) -> Iterator[Input]:
+    """Everything is checked before the first image is read."""
+    found: list[Iterable[Input]] = []
+    for place, item in enumerate(_items(given)):
+        if isinstance(item, str | PathLike):
+            found.append(_files(Path(item).expanduser()))
+        else:
+            found.append([Input(f"image {place}", _in_memory(item))])
+    return chain.from_iterable(found)
+
+
+def _items(given: Any) -> Iterable[Any]:
+    if isinstance(given, str | PathLike | bytes | bytearray | memoryview | Image.Image):
+        return [given]
+    if hasattr(given, "__array__") and np.asarray(given).dtype.kind in "biuf":
+        return np.asarray(given) if np.ndim(given) == 4 else [given]
+    return given if isinstance(given, Iterable) and not hasattr(given, "read") else [given]
+
+
+def _files(path: Path) -> Iterable[Input]:
+    if not path.exists():
+        raise UserError(f"There is no file or folder at {path}.")
+    if path.is_dir() and not any(map(is_image, walk(path))):
+        raise UserError(f"There are no images in {path}.")
+    files = filter(is_image, walk(path)) if path.is_dir() else [path]
+    return (Input(str(file), file) for file in files)
+
+
+def _in_memory(item: Any) -> Content:
+    if isinstance(item, Image.Image):
+        return item
+    if isinstance(item, bytes | bytearray | memoryview):
+        return bytes(item)
+    if not hasattr(item, "__array__"):
+        kind = type(item).__name__
+        raise UserError(f"Give a path, a Pillow image, an array or a file's bytes, not {kind}.")
+    values = np.asarray(item)
+    bands = values[..., None] if values.ndim == 2 else values
+    if bands.ndim != 3 or bands.shape[2] not in (1, 3, 4) or not bands.size:
+        raise UserError(
+            f"An image's array is height × width × 3 (or 1 or 4), not of shape {values.shape}."
+        )
+    if bands.dtype.kind == "f" and bands.min() >= 0 and bands.max() <= 1:
+        bands = (255 * bands).round().astype(np.uint8)
+    if bands.dtype not in (np.uint8, np.uint16):
+        raise UserError(
+            "An image's array holds uint8, uint16, or floats from 0 to 1. This one holds "
+            f"{values.dtype} from {values.min():g} to {values.max():g}."
+        )
+    return from_bands(bands, Changes(), 3 if bands.shape[2] == 4 else None)

@@ -1,0 +1,277 @@
+# ---
+# jupyter:
+#   jupytext:
+#     cell_metadata_filter: tags,-all
+#     formats: ipynb,py:percent
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#       jupytext_version: 1.19.8
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # A new site
+#
+# **How well does my model do here, and what would make it better?**
+#
+# *Running time on two cores: half a minute on digits. For your own images, as long as predicting
+# them takes.*
+#
+# `dgutils assess MODEL PATH --out DIR` runs this page. With no model named, it trains one on three
+# domains of digits, and takes it to the fourth.
+
+# %% tags=["parameters"]
+model = ""  # the folder that deploy wrote
+images = ""  # a folder of images, in class folders as far as their labels are known
+profile = "laptop"  # of the example on digits
+
+# %%
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+from dgutils import Study, UserError, load_model, notebook, plots
+from dgutils.model import assess, with_labels, with_prototypes, with_statistics
+from dgutils.notebook import listing, say, table
+
+notebook.setup()
+if model and images:
+    site = assess(load_model(model), images)
+elif model or images:
+    raise UserError("Give both model and images, or neither.")
+else:
+    study = Study("digits", profile=profile, methods="erm")
+    with TemporaryDirectory() as folder:
+        study.export("erm", folder, "optical", study.rehearse(target="optical"))
+        there = study.images("optical")
+        names = [study.data.class_names[label] for label in there.labels]
+        site = assess(load_model(folder), study.data.images[there.rows], names)
+    say("This example is on digits, and the new site is optical. Two of the sources are generated.")
+
+card, classes, summary = site.model.card, np.array(site.model.class_names), site.summary()
+guess, confidence = site.probabilities.argmax(axis=1), site.probabilities.max(axis=1)
+labelled, paths = np.flatnonzero(site.labels >= 0), np.array(site.paths)
+notebook.output_folder().mkdir(exist_ok=True)
+saved = (notebook.output_folder() / "assessment.json").write_text(json.dumps(summary, indent=1))
+
+# %% [markdown]
+# ## The answer
+
+# %% tags=["answer"]
+say(*site.findings())
+
+# %% [markdown]
+# ## Guessing without labels
+#
+# A model is less sure where it is more often wrong. On the domains that were held out when it was
+# made, we found the confidence above which lay just as many images as it got right. The share of
+# this site's images above that same **threshold** is the estimate.
+
+# %%
+calibration = site.model.calibration
+_, ax = plt.subplots(figsize=(7.5, 2.9))
+for values, name, colour in (
+    (calibration.confidence, "The held-out domains", plots.GREY),
+    (confidence, "This site", plots.PALETTE[0]),
+):
+    above = np.linspace(100, 0, len(values), endpoint=False)
+    ax.step(100 * np.sort(values), above, color=colour, lw=2, label=name)
+threshold = 100 * min(calibration.threshold, 1)
+ax.axvline(threshold, color="black", lw=1, ls=":", label="The threshold")
+ax.plot(threshold, summary["estimated_accuracy"], "o", color=plots.PALETTE[0])
+ax.set(xlabel="Confidence (%)", ylabel="Images at least so sure (%)", ylim=(0, 103))
+ax.legend(loc="lower left")
+plt.show()
+(low, high), truth = summary["estimated_range"], summary["accuracy"]
+say(
+    f"The model is {card['method']} on {card['settings']['backbone']}, trained on",
+    f"{listing(card['source_domains'])}. Tried on each held-out domain in turn, this estimate was",
+    f"off by up to {calibration.error:.1f} points. The range is that, widened for chance.",
+    f"Here it is off by {abs(summary['estimated_accuracy'] - truth):.1f}, and the truth lies"
+    f" {'inside' if low <= truth <= high else 'outside'} the range."
+    if len(labelled) == len(guess)
+    else "",
+)
+say(
+    f"{np.mean(site.novelty > 0.95):.0%} of the images look unusual, where 5% of familiar ones do.",
+    "That need not cost accuracy, but the stranger a site is, the less the estimate is worth.",
+)
+
+# %% [markdown]
+# ## Which images are worth labelling?
+#
+# Labelling the least confident images wastes effort, since many are alike. So we cluster the
+# images, letting the doubtful ones count for more, and take the one in the middle of each cluster.
+# These are good to *adapt* with. To *measure* accuracy, label a random sample instead.
+
+# %% tags=["show"]
+worth = site.worth_labelling(50)
+
+# %%
+listed = {"path": paths[worth], "guess": classes[guess[worth]], "confidence": confidence[worth]}
+file = notebook.save_list(pd.DataFrame(listed), "worth-labelling")
+rows = [worth[start : start + 8] for start in range(0, min(len(worth), 16), 8)]
+plots.image_rows(
+    [site.pixels(row) for row in rows],
+    captions=[[f"{name[:13]}?" for name in classes[guess[row]]] for row in rows],
+)
+say(f"{file.name} ranks {len(worth)} of them. Below each image is the model's guess.")
+
+# %% [markdown]
+# ## With labels: where does it fail?
+#
+# **Recall** is the share of a class's images that the model finds. **Precision** is the share of
+# its answers with that name that are right. In the confusion matrix, each row is a true class, and
+# whatever lies off the diagonal is a mistake.
+
+# %%
+if len(labelled):
+    counts = np.zeros((len(classes), len(classes)), int)
+    np.add.at(counts, (site.labels[labelled], guess[labelled]), 1)
+    right = pd.Series(100 * counts.diagonal())
+    by_class = pd.DataFrame({"Class": classes, "Images": counts.sum(axis=1)})
+    by_class = by_class.assign(
+        Recall=right / counts.sum(axis=1), Precision=right / counts.sum(axis=0)
+    )
+    file = notebook.save_list(by_class := by_class.sort_values("Recall"), "accuracy-by-class")
+    table(by_class.head(40), 0)
+    say(
+        f"The weakest class is {by_class['Class'].iloc[0]}. The mean recall, or balanced accuracy,",
+        f"is {by_class['Recall'].mean():.1f}%. {file.name} has every class.",
+    )
+
+    some = np.sort(by_class.index[:40])
+    shown, side = counts[np.ix_(some, some)], min(7.5, 2.6 + 0.2 * len(some))
+    _, ax = plt.subplots(figsize=(side, side))
+    shares = shown / counts.sum(axis=1).clip(1)[some, None]
+    ax.imshow(shares**0.5, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(shown):
+        colour = "white" if shares[row, column] > 0.4 else "black"
+        size = 8 if len(some) < 16 else 6
+        ax.text(column, row, shown[row, column], ha="center", va="center", c=colour, size=size)
+    ticks = range(len(some)), [plots.plain(name[:18]) for name in classes[some]]
+    ax.set_xticks(*ticks, rotation=90 * (max(map(len, classes)) > 2), size=8)
+    ax.set_yticks(*ticks, size=8)
+    ax.set(xlabel="The model's answer", ylabel="True class")
+    plt.show()
+else:
+    say("No image has a label. Put some into folders that are named after their classes.")
+
+# %% [markdown]
+# ### Why did it say that?
+#
+# Each row is one of its most confident mistakes, beside the training images that it found most
+# alike. If they do look alike, the training set lacks such cases. If the model seems right, check
+# the label.
+
+# %%
+wrong = labelled[guess[labelled] != site.labels[labelled]]
+if len(wrong := wrong[np.argsort(-confidence[wrong])][:6]):
+    nearest = [site.nearest(row) for row in wrong]
+    plots.image_rows(
+        [
+            [own, *(p for _, p in near)]
+            for own, near in zip(site.pixels(wrong), nearest, strict=True)
+        ],
+        [f"{classes[site.labels[row]][:16]},\ncalled {classes[guess[row]][:16]}" for row in wrong],
+        ["The mistake", "Nearest in training"],
+        [
+            [Path(paths[row]).name[-16:], *(name[:16] for name, _ in near)]
+            for row, near in zip(wrong, nearest, strict=True)
+        ],
+    )
+    if nearest[0][0][1] is None:
+        say("Only their classes are known. The pictures stay on the machine that ran deploy.")
+else:
+    say("There is no known mistake to show.")
+
+# %% [markdown]
+# ## Can it adapt?
+#
+# Two old tricks need no labels. **Prototypes** moves each class's mean feature towards the images
+# that the model believes are of that class. **Statistics** gives batch normalisation this site's
+# means and variances, or, in a backbone that has none, recentres the features.
+#
+# Both rest on a guess. The first trusts the model's own answers, mistakes included. The second
+# takes any change in the average image for a change of style, though it may be a change in which
+# classes turn up. So we also try a **lopsided** site, which has only a third of the classes.
+#
+# Against them we set **a few labels**, as `dgutils adapt` uses them. It refits the classifier on
+# those images together with the training features that the model remembers. Half the labelled
+# images are there to choose from, and every way is scored on the other half.
+
+
+# %% tags=["show"]
+def tried(site):
+    """The accuracy of each way to adapt, on half of the site's labelled images."""
+    pool, test = np.array_split(np.random.default_rng(0).permutation(len(site.labels)), 2)
+    few = pool[site.take(pool).worth_labelling(50)]
+    answers = {
+        "As it is": site.probabilities.argmax(axis=1),
+        "Prototypes": with_prototypes(site),
+        "Statistics": with_statistics(site),
+        "Up to 50 labels": with_labels(site, few),
+    }
+    return {way: 100 * np.mean(said[test] == site.labels[test]) for way, said in answers.items()}
+
+
+# %%
+present = np.unique(site.labels[labelled])
+sites = {"This site": labelled, "Lopsided": np.flatnonzero(np.isin(site.labels, present[::3]))}
+outcomes = pd.DataFrame({name: tried(site.take(r)) for name, r in sites.items() if len(r) >= 20})
+if outcomes.empty:
+    say("It takes twenty labelled images to tell whether adapting helps or hurts.")
+else:
+    table(outcomes)
+    change = (outcomes - outcomes.iloc[0]).iloc[1:].stack()
+    harms = [
+        f"{way.lower()} on {'this site' if where == 'This site' else 'the lopsided site'}"
+        f" ({points:.1f} points)"
+        for (way, where), points in change[change < -1].items()
+    ]
+    say(
+        f"Accuracy is in percent, on {len(labelled) // 2:,} images for this site, so a small",
+        "difference is chance.",
+        f"Adapting hurts with {listing(harms)}." if harms else "No way loses more than a point.",
+    )
+
+# %% [markdown]
+# Without labels you cannot tell which case you are in. That is why `dgutils adapt` asks for a few.
+#
+# ## Findings
+
+# %%
+if outcomes.empty:
+    say(f"The accuracy here is probably between {low:.0f}% and {high:.0f}%. Labels would tell.")
+else:
+    here = outcomes["This site"]
+    say(
+        f"On the half kept for testing, the model scores {here['As it is']:.1f}% as it is,",
+        f"and {here['Up to 50 labels']:.1f}% after up to 50 labels. Without labels, adapting gives",
+        f"{here['Prototypes']:.1f}% by prototypes, and {here['Statistics']:.1f}% by statistics.",
+    )
+
+# %% [markdown]
+# ## Limits
+#
+# - The range comes from a handful of held-out domains, and is no confidence interval. If they were
+#   much alike, it is too narrow.
+# - The estimate cannot see a mistake that the model is sure of: a new class, a misleading
+#   background, or a site that labels by other rules.
+# - The interval on the measured accuracy takes the images as independent. Many images of one
+#   patient or object make it too narrow.
+#
+# ## Two things to try
+#
+# 1. Assess a folder that has nothing to do with your task. Does the estimate fall as far as it
+#    should?
+# 2. In `tried`, take `few = pool[:50]`, which is a random fifty. How much was the choosing worth?
