@@ -208,7 +208,12 @@ def _check(options: argparse.Namespace) -> int:
         print(*found.accounts(), sep="\n  ", end="\n\n")
         print(*(f"- {line}" for line in found.concerns() or ["Nothing of concern."]), sep="\n")
         print(f"\ndgutils run deploy will take roughly {duration(seconds)} here.")
-        print("Its backbone and size trade accuracy against speed: docs/own-data.md#backbones.")
+        print(
+            "For photographs, --set size=168 takes about half as long and loses a little accuracy,",
+            "and --set backbone=siglip-base takes about three times as long and gains some.",
+            "docs/own-data.md#backbones has the figures.",
+            sep="\n",
+        )
     return 0
 
 

@@ -55,13 +55,9 @@ rehearsal = study.rehearse(most_folds)
 metric, scores = rehearsal.metric, rehearsal.scores()
 average, worst = scores.mean(axis=1), scores.min(axis=1)
 
-# Choose: of those not clearly behind the best, the first that ONNX can hold.
-best = average.idxmax()
-behind = {method: gain(rehearsal, method, best, metric) for method in study.methods}
-contenders = [method for method, lead in behind.items() if not lead.high < 0]
-chosen = next(filter(study.is_plain, contenders), contenders[0])
-
-# Refit on every domain, calibrate, and export.
+# Choose, refit on every domain, calibrate, and export.
+contenders = notebook.contenders(study, rehearsal)
+chosen = contenders[0]
 folder = study.export(chosen, notebook.model_folder(), rehearsal=rehearsal)
 model = load_model(folder)
 found, suspects = audit(study.data), bad_data.suspects(study, rehearsal, chosen)
@@ -220,6 +216,9 @@ for name in shown:
 # listed simplest first, and pass over one that ONNX cannot hold if another will do.
 
 # %%
+notebook.show_source(notebook.contenders)
+best = average.idxmax()
+behind = {method: gain(rehearsal, method, best, metric) for method in study.methods}
 colours = {method: plots.method_colour(method) for method in behind}
 plots.leads(behind, "Points against the top average, with 95% interval", colours)
 plt.show()

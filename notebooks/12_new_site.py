@@ -40,7 +40,7 @@ import numpy as np
 import pandas as pd
 
 from dgutils import Study, UserError, load_model, notebook, plots
-from dgutils.model import assess, with_labels, with_prototypes, with_statistics
+from dgutils.model import assess, try_adapting
 from dgutils.notebook import listing, say, table
 
 notebook.setup()
@@ -206,28 +206,17 @@ else:
 # classes turn up. So we also try a **lopsided** site, which has only a third of the classes.
 #
 # Against them we set **a few labels**, as `dgutils adapt` uses them. It refits the classifier on
-# those images together with the training features that the model remembers. Half the labelled
-# images are there to choose from, and every way is scored on the other half.
-
-
-# %% tags=["show"]
-def tried(site):
-    """The accuracy of each way to adapt, on half of the site's labelled images."""
-    pool, test = np.array_split(np.random.default_rng(0).permutation(len(site.labels)), 2)
-    few = pool[site.take(pool).worth_labelling(50)]
-    answers = {
-        "As it is": site.probabilities.argmax(axis=1),
-        "Prototypes": with_prototypes(site),
-        "Statistics": with_statistics(site),
-        "Up to 50 labels": with_labels(site, few),
-    }
-    return {way: 100 * np.mean(said[test] == site.labels[test]) for way, said in answers.items()}
+# those images together with the training features that the model remembers. Up to fifty are chosen
+# from half of the labelled images, and every way is scored on the other half.
 
 
 # %%
+notebook.show_source(try_adapting)
 present = np.unique(site.labels[labelled])
 sites = {"This site": labelled, "Lopsided": np.flatnonzero(np.isin(site.labels, present[::3]))}
-outcomes = pd.DataFrame({name: tried(site.take(r)) for name, r in sites.items() if len(r) >= 20})
+outcomes = pd.DataFrame(
+    {name: try_adapting(site.take(r)) for name, r in sites.items() if len(r) >= 20}
+)
 if outcomes.empty:
     say("It takes twenty labelled images to tell whether adapting helps or hurts.")
 else:
@@ -256,7 +245,7 @@ else:
     here = outcomes["This site"]
     say(
         f"On the half kept for testing, the model scores {here['As it is']:.1f}% as it is,",
-        f"and {here['Up to 50 labels']:.1f}% after up to 50 labels. Without labels, adapting gives",
+        f"and {here['A few labels']:.1f}% after up to 50 labels. Without labels, adapting gives",
         f"{here['Prototypes']:.1f}% by prototypes, and {here['Statistics']:.1f}% by statistics.",
     )
 
@@ -274,4 +263,4 @@ else:
 #
 # 1. Assess a folder that has nothing to do with your task. Does the estimate fall as far as it
 #    should?
-# 2. In `tried`, take `few = pool[:50]`, which is a random fifty. How much was the choosing worth?
+# 2. Call `try_adapting(site, labels=10)`, then with 200. Where do more labels stop paying?

@@ -191,6 +191,19 @@ table(claims.scores(frozen))
 show_verdicts(claims.verdicts(frozen))
 
 # %% [markdown]
+# ## On a frozen SigLIP
+#
+# SigLIP-base learnt to match pictures with captions, so it can also read the seven class names.
+# `erm+names` adds that reading to ERM's classifier, with a weight that held-out sources choose. The
+# recipe was settled on Office-31.
+#
+# **These rows do not compare with ResNet-18's either.** They measure what the web's pictures of
+# dogs and guitars have taught the backbone, in every style, and hardly a move to an unseen one.
+
+# %%
+table(claims.scores(groups["pacs", "siglip-base", "laptop"]))
+
+# %% [markdown]
 # ## Rows from the old recipes
 #
 # **These rows are being replaced**, and so are the features in the next two sections, which come

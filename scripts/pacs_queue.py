@@ -73,6 +73,7 @@ def tasks() -> Iterator[Task]:
         yield Task("laptop", methods, target, seed)
     for seed, target in product(SEEDS, TARGETS):
         yield Task("laptop", ON_FROZEN, target, seed, "dinov2-small")
+        yield Task("laptop", ("erm", "erm+names"), target, seed, "siglip-base")
     for method, target in product(("erm+cl", "mmld"), TARGETS):
         yield Task("laptop", [method], target)
     for method, changes in ABLATIONS:

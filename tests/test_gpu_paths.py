@@ -7,9 +7,10 @@ import torch.nn.functional as F
 from pretend_gpu import pretending
 from samples import same_weights, small
 
-from dgutils import augment, load_model, methods
-from dgutils.methods import BUILT_IN
+from dgutils import augment, bad_data, load_model, methods
+from dgutils.methods import BUILT_IN, names
 from dgutils.methods.method import cross_entropy
+from dgutils.model import adapt, assess, try_adapting
 from dgutils.network import Network
 from dgutils.settings import Settings
 from dgutils.sources import images
@@ -67,6 +68,26 @@ def test_the_realism_test_finds_what_it_does_on_a_cpu(
     here = small(pictures, **settings).derivation("c")
     assert there.policies.keys() == here.policies.keys()
     assert abs(there.sweeps["drop"] - here.sweeps["drop"]).mean() < 2
+
+
+@pytest.mark.parametrize(("method", "frozen"), [("gnndm", False), ("erm+names", True)])
+@pytest.mark.slow
+def test_a_model_is_calibrated_assessed_and_adapted(
+    pictures, trained_weights, tmp_path, monkeypatch, method, frozen
+):
+    monkeypatch.setattr(names, "reads_names", lambda _: True)
+    monkeypatch.setattr(names, "name_directions", lambda _: torch.eye(3, 128))
+    with pretending("cuda"):
+        study = on_gpu(pictures, **BRIEF, weights=trained_weights, frozen=frozen, views=1)
+        study.methods = (method,)
+        rehearsal = study.rehearse(most_folds=2)
+        assert len(bad_data.suspects(study, rehearsal, method).labels) < 180
+        folder = study.export(method, tmp_path / "model", rehearsal=rehearsal)
+        site = assess(load_model(folder), pictures / "c")
+        assert len(try_adapting(site)) == 4 and len(site.nearest(0)) == 4
+        there = adapt(site, tmp_path / "new").predict(pictures / "c")
+    here = load_model(tmp_path / "new", "cpu").predict(pictures / "c")
+    assert np.median(abs(here.filter(like="p_") - there.filter(like="p_"))) < 1e-3
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "lars"])

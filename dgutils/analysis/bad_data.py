@@ -28,7 +28,8 @@ class Suspects(NamedTuple):
 
 
 def suspects(study: Study, rehearsal: Rehearsal, method: str) -> Suspects:
-    network, data = study.run(method, None).network(), study.data
+    run = study.run(method, None)
+    network, data = run.network(), study.data
     names = {*(study.settings.sources or data.domain_names), *rehearsal.members()}
     parts = [study.images(name) for name in data.domain_names if name in names]
     features = torch.cat(
@@ -47,9 +48,9 @@ def suspects(study: Study, rehearsal: Rehearsal, method: str) -> Suspects:
     np.add.at(beliefs, (np.arange(len(rows))[:, None], data.labels[rows[nearest]]), 1)
     beliefs /= nearest.shape[1]
     # The neighbours know an image's own domain. The held-out model never saw its label.
-    held_out = rehearsal.probabilities[method][0][rehearsal.taught]
+    held_out = rehearsal.as_if_by(run)[rehearsal.taught]
     places = np.searchsorted(rows, rehearsal.rows[rehearsal.taught])
-    beliefs[places] += tempered(held_out, rehearsal.calibration(method).temperature)
+    beliefs[places] += tempered(held_out, rehearsal.calibration(run).temperature)
     beliefs[places] /= 2
     pooled = Images(data.images, rows, data.labels[rows], data.domains[rows])
     return Suspects(

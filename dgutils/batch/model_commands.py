@@ -15,6 +15,7 @@ import numpy as np
 from dgutils import model as models
 from dgutils.data.results import csv_cell
 from dgutils.errors import UserError
+from dgutils.model.adaptation import with_labels
 from dgutils.model.assessment import NO_LABEL, listed
 from dgutils.model.export import check_replaceable
 from dgutils.model.prediction import columns, model_in, needed
@@ -90,7 +91,7 @@ def adapt(options: Namespace) -> int:
         guesses = site.probabilities.argmax(axis=1)
         before = (guesses == site.labels)[rows].mean()
         for hidden in (rows[first::5] for first in range(5)):
-            guesses[hidden] = models.with_labels(site, np.setdiff1d(rows, hidden))[hidden]
+            guesses[hidden] = with_labels(site, np.setdiff1d(rows, hidden))[hidden]
         after = (guesses == site.labels)[rows].mean()
         print(f"Right on those: {before:.0%} before, and {after:.0%} after, by cross-validation.")
     return 0

@@ -9,8 +9,10 @@ from dgutils.data.results import ROOT
 __all__: list[str] = []
 
 ANSI = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-# tqdm's [01:02<03:04, 5it/s], or the line of `data.progress`.
-PROGRESS_BAR = re.compile(r"\[[\d:]+(<[\d:?]+)?, .*(/s|s/\w+).*\]|^Stage \d of \d, ")
+PROGRESS_BAR = re.compile(
+    r"\[[\d:]+(<[\d:?]+)?, .*(/s|s/\w+).*\]"  # tqdm's [01:02<03:04, 5it/s]
+    r"|^Stage \d of \d, (features|comparing): "  # a rehearsal's
+)
 WARNING = re.compile(r"^\S.*?:\d+: (\w*Warning: .*)(?:\n  .*)?", re.MULTILINE)  # and its code
 NO_CONCERN = re.compile("IProgress not found|unauthenticated requests to the HF Hub")
 

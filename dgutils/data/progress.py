@@ -51,7 +51,7 @@ def work_through(steps: Sequence[Step], guesses: Mapping[str, float]) -> None:
         if rates.keys() >= set(stages):
             left = sum((total[name] - units[name]) * rates[name] for name in stages)
             line += f"; about {duration(left)} left"
-        print(f"\r{line:79}", end="", file=sys.stderr, flush=True)
+        print(f"\r{line:79}\r", end="", file=sys.stderr, flush=True)
 
     token = _LISTENER.set(show)
     try:

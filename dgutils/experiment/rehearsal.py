@@ -15,8 +15,9 @@ from dgutils.errors import UserError
 from dgutils.experiment import fitting
 from dgutils.experiment.identity import RunSpec
 from dgutils.experiment.scoring import result_row, scored
+from dgutils.experiment.store import Run
 from dgutils.methods import BUILT_IN
-from dgutils.model.calibration import Calibration
+from dgutils.model.calibration import Calibration, sharpness, tempered
 from dgutils.sources import frozen
 from dgutils.sources.scores import score
 
@@ -39,6 +40,7 @@ class Rehearsal:
     domains: np.ndarray = field(repr=False)
     taught: np.ndarray = field(repr=False)  # whether its fold had training images of its class
     probabilities: dict[str, np.ndarray] = field(repr=False)  # by method: seeds × images × classes
+    _sharpness: dict[str, np.ndarray] = field(repr=False)  # of each image's run, on its validation
 
     def scores(self, metric: str | None = None) -> pd.DataFrame:
         """Methods down and held-out domains across, as means over seeds."""
@@ -71,9 +73,17 @@ class Rehearsal:
             "accuracy": self.scores("accuracy").loc[method].to_dict(),
         }
 
-    def calibration(self, method: str) -> Calibration:
-        """From the first seed, which is the one that is exported."""
-        parts = self.probabilities[method][0], self.labels, self.domains
+    def as_if_by(self, run: Run) -> np.ndarray:
+        """The first seed's probabilities by this run's method, made as sharp as this run's own.
+
+        Each fold's model has its own scale of confidence, and so has the final one.
+        """
+        method = run.record["method"]
+        ratio = self._sharpness[method] / sharpness(run.arrays["val_probabilities"])
+        return tempered(self.probabilities[method][0], ratio[:, None])
+
+    def calibration(self, run: Run) -> Calibration:
+        parts = self.as_if_by(run), self.labels, self.domains
         return Calibration.fitted(*(part[self.taught] for part in parts))
 
 
@@ -98,6 +108,7 @@ def rehearse(wholes: Sequence[RunSpec], targets: Sequence[str], most_folds: obje
     runs = folds(whole, targets, most_folds)
     held_out = {name: whole.images(name) for fold in runs for name in fold}
     found: dict[tuple[str, int], list[np.ndarray]] = {}
+    scales: dict[str, list[float]] = {}
 
     def predict(spec: RunSpec, fold: Fold) -> None:
         own = found.setdefault((spec.method.name, spec.seed), [])
@@ -105,10 +116,13 @@ def rehearse(wholes: Sequence[RunSpec], targets: Sequence[str], most_folds: obje
             run, network = fitting.fitted(spec)
             network = network or run.network()
             own += [network.probabilities(network.embed(held_out[name])) for name in fold]
-            return
-        run, is_new = scored(spec)
-        results.record(result_row(spec, run), is_new)
-        own.append(run.arrays["target_probabilities"])
+        else:
+            run, is_new = scored(spec)
+            results.record(result_row(spec, run), is_new)
+            own.append(run.arrays["target_probabilities"])
+        if spec.seed == whole.seed:
+            scale = sharpness(run.arrays["val_probabilities"])
+            scales.setdefault(spec.method.name, []).extend([scale] * len(fold))
 
     steps = _feature_steps(whole, targets)
     for (fold, run), each in product(runs.items(), wholes):
@@ -130,8 +144,10 @@ def rehearse(wholes: Sequence[RunSpec], targets: Sequence[str], most_folds: obje
     for (method, _), parts in found.items():
         by_method.setdefault(method, []).append(np.concatenate(parts))
     stacked = {method: np.stack(seeds) for method, seeds in by_method.items()}
+    sizes = list(map(len, held_out.values()))
+    by_image = {method: np.repeat(each, sizes) for method, each in scales.items()}
     columns = rows, data.labels[rows], data.domains[rows], taught
-    return Rehearsal(list(runs), metric, data.domain_names, *columns, stacked)
+    return Rehearsal(list(runs), metric, data.domain_names, *columns, stacked, by_image)
 
 
 def _feature_steps(whole: RunSpec, targets: Sequence[str]) -> list[Step]:

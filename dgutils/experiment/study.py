@@ -132,13 +132,14 @@ class Study:
 
         A `rehearsal` calibrates it, so that it can abstain, and estimate its accuracy.
         """
-        calibration, held_out = None, None
-        if rehearsal:
-            if method not in rehearsal.probabilities or target in rehearsal.members():
-                raise UserError(f"Export needs a rehearsal of {method} that leaves out its target.")
-            calibration, held_out = rehearsal.calibration(method), rehearsal.described(method)
+        if rehearsal and (method not in rehearsal.probabilities or target in rehearsal.members()):
+            raise UserError(f"Export needs a rehearsal of {method} that leaves out its target.")
         run, sources = self.run(method, target), self.sources(target)
-        record = run.record | {"run_id": run.id, "held_out": held_out}
+        record = run.record | {
+            "run_id": run.id,
+            "held_out": rehearsal and rehearsal.described(method),
+        }
+        calibration = rehearsal.calibration(run) if rehearsal else None
         return write_model(Path(folder), run.network(), record, sources, calibration)
 
     def is_stored(self, method: str, target: str | None, seed: int) -> bool:

@@ -1,6 +1,6 @@
 """An exported model: a folder of safetensors and JSON that predicts with nothing else."""
 
-from dgutils.model.adaptation import adapt, with_labels, with_prototypes, with_statistics
+from dgutils.model.adaptation import adapt, try_adapting
 from dgutils.model.assessment import Assessment, assess
 from dgutils.model.onnx_file import export_onnx
 from dgutils.model.prediction import Model, load_model
@@ -12,7 +12,5 @@ __all__ = [
     "assess",
     "export_onnx",
     "load_model",
-    "with_labels",
-    "with_prototypes",
-    "with_statistics",
+    "try_adapting",
 ]

@@ -71,6 +71,18 @@ def _refit(
     optimizer.step(loss)
 
 
+def try_adapting(site: Assessment, labels: int = 50) -> dict[str, float]:
+    """The accuracy after each way of adapting, on half of a site whose labels are all known."""
+    pool, test = np.array_split(np.random.default_rng(0).permutation(len(site.labels)), 2)
+    answers = {
+        "As it is": site.probabilities.argmax(axis=1),
+        "Prototypes": with_prototypes(site),
+        "Statistics": with_statistics(site),
+        "A few labels": with_labels(site, pool[site.take(pool).worth_labelling(labels)]),
+    }
+    return {way: 100 * float((said == site.labels)[test].mean()) for way, said in answers.items()}
+
+
 def with_labels(site: Assessment, rows: np.ndarray) -> np.ndarray:
     """Every image's label by a model that was adapted with the labels of just these rows."""
     return adapt(site.take(rows))._probabilities(site._features).argmax(axis=1)

@@ -82,7 +82,13 @@ class Calibration:
         )
 
 
-def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+def sharpness(probabilities: np.ndarray) -> float:
+    """By how much a model's first choice usually leads its second, in logits."""
+    second, first = np.sort(_logs(probabilities), axis=1)[:, -2:].T
+    return max(float(np.median(first - second)), 1e-6)
+
+
+def tempered(probabilities: np.ndarray, temperature: float | np.ndarray) -> np.ndarray:
     """In float64, where even very confident answers stay in order."""
     return softmax(_logs(probabilities) / temperature, axis=1)
 

@@ -1,5 +1,6 @@
 """What a notebook calls to speak to its reader: text, tables, plots and files."""
 
+from dgutils.notebook.choosing import contenders, gain
 from dgutils.notebook.paper_files import (
     model_folder,
     output_folder,
@@ -10,7 +11,6 @@ from dgutils.notebook.paper_files import (
 )
 from dgutils.notebook.text import (
     by_target,
-    gain,
     in_words,
     introduce,
     listing,
@@ -24,6 +24,7 @@ from dgutils.notebook.text import (
 
 __all__ = [
     "by_target",
+    "contenders",
     "gain",
     "in_words",
     "introduce",

@@ -1,13 +1,16 @@
 """Leaving domains out in turn or in groups, and what is found on the way."""
 
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from PIL import Image
 from samples import draw, small
 
 from dgutils import UserError, bad_data, load_model, notebook
 from dgutils.data import progress
+from dgutils.model.calibration import tempered
 from dgutils.network import Network
 
 
@@ -29,7 +32,21 @@ def test_many_domains_share_a_few_runs_and_none_is_predicted_by_a_run_that_saw_i
     assert sorted(rehearsal.rows) == list(range(120))
     right = rehearsal.probabilities["erm"][0].argmax(axis=1) == study.data.labels[rehearsal.rows]
     assert right[rehearsal.taught].mean() > 0.9 and not right[~rehearsal.taught].any()
-    assert rehearsal.taught.sum() == len(rehearsal.calibration("erm").right) == 80
+    assert rehearsal.taught.sum() == len(rehearsal.calibration(study.run("erm", None)).right) == 80
+
+
+def test_a_fold_whose_model_is_merely_sharper_does_not_change_the_calibration(pictures):
+    rehearsal = (study := small(pictures)).rehearse()
+    factor = np.where(rehearsal.domains == 1, 3.0, 1.0)
+    sharper = replace(
+        rehearsal,
+        probabilities={
+            "erm": tempered(rehearsal.probabilities["erm"][0], 1 / factor[:, None])[None]
+        },
+        _sharpness={"erm": rehearsal._sharpness["erm"] * factor},
+    )
+    first, second = (each.calibration(study.run("erm", None)) for each in (rehearsal, sharper))
+    assert second.confidence == pytest.approx(first.confidence, abs=1e-3)
 
 
 def test_a_target_plays_no_part_in_its_models_calibration(pictures, tmp_path):

@@ -12,7 +12,8 @@ from samples import draw, small
 
 from dgutils import UserError, load_model
 from dgutils.cli import main
-from dgutils.model import adapt, assess, with_prototypes, with_statistics
+from dgutils.model import adapt, assess
+from dgutils.model.adaptation import with_prototypes, with_statistics
 
 CLASSES = ("across", "down", "dots")
 NOISE = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
