@@ -87,7 +87,8 @@ accepted = calibration.confidence >= calibration.least_confidence(0.99)
 pairs = suspects.duplicates
 spanning = pairs[pairs["domain"] != pairs["other_domain"]]
 
-is_blind = worst[chosen] < blind + 5 and hardest not in untaught
+luck = 5 + 50 / np.sqrt(held_out["domain"].value_counts())
+is_blind = (recall.mean() < 100 / len(recall) + luck).any()
 say(
     f"Do not ship this yet. The best choice was {chosen}," if is_blind else f"Ship {chosen},",
     f"on {used.backbone}. It is in the folder “{folder.name}”.",
@@ -96,10 +97,10 @@ say(
 say(
     f"Expect about {average[chosen]:.0f}% {label} at a new site. That is the mean over the domains",
     f"that were left out. The worst, {hardest}, had {worst[chosen]:.0f}%.",
-    f"That figure is too low, since only {hardest} could teach {listing(untaught[hardest][:10])}."
-    if hardest in untaught
-    else "There it does little better than ignoring the images. Try another backbone."
+    "On a held-out domain it tells the classes apart little better than chance."
     if is_blind
+    else f"That is too low, since only {hardest} could teach {listing(untaught[hardest][:10])}."
+    if hardest in untaught
     else "Plan for that.",
 )
 say(

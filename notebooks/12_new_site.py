@@ -85,7 +85,7 @@ for values, name, colour in (
 ):
     above = np.linspace(100, 0, len(values), endpoint=False)
     ax.step(100 * np.sort(values), above, color=colour, lw=2, label=name)
-threshold = 100 * min(calibration.threshold, 1)
+threshold = 100 * min(calibration.thresholds[0], 1)
 ax.axvline(threshold, color="black", lw=1, ls=":", label="The threshold")
 ax.plot(threshold, summary["estimated_accuracy"], "o", color=plots.PALETTE[0])
 ax.set(xlabel="Confidence (%)", ylabel="Images at least so sure (%)", ylim=(0, 103))
@@ -94,8 +94,8 @@ plt.show()
 (low, high), truth = summary["estimated_range"], summary["accuracy"]
 say(
     f"The model is {card['method']} on {card['settings']['backbone']}, trained on",
-    f"{listing(card['source_domains'])}. Tried on each held-out domain in turn, this estimate was",
-    f"off by up to {calibration.error:.1f} points. The range is that, widened for chance.",
+    f"{listing(card['source_domains'])}. Without labels, a held-out domain's accuracy was",
+    f"misjudged by up to {calibration.error:.1f} points. The range is at least that wide each way.",
     f"Here it is off by {abs(summary['estimated_accuracy'] - truth):.1f}, and the truth lies"
     f" {'inside' if low <= truth <= high else 'outside'} the range."
     if len(labelled) == len(guess)
@@ -189,8 +189,8 @@ if len(wrong := wrong[np.argsort(-confidence[wrong])][:6]):
             for row, near in zip(wrong, nearest, strict=True)
         ],
     )
-    if nearest[0][0][1] is None:
-        say("Only their classes are known. The pictures stay on the machine that ran deploy.")
+    if all(picture is None for near in nearest for _, picture in near):
+        say("Only their classes are known: a model holds no pictures, and none is cached here.")
 else:
     say("There is no known mistake to show.")
 
@@ -239,7 +239,9 @@ else:
 # ## Findings
 
 # %%
-if outcomes.empty:
+if outcomes.empty and len(labelled):
+    say(f"{truth:.0f}% of the {len(labelled)} labelled images are right. That is too few to go by.")
+elif outcomes.empty:
     say(f"The accuracy here is probably between {low:.0f}% and {high:.0f}%. Labels would tell.")
 else:
     here = outcomes["This site"]

@@ -36,7 +36,7 @@ def at_site(study: Study, target: str) -> dict[str, object]:
     site = Assessment(model, labels, probabilities, 0 * labels, 0, [None] * len(labels), features)
     summary, confidence = site.summary(), probabilities.max(axis=1)
     accepted = confidence >= model.calibration.least_confidence(0.99)
-    sure = int((confidence >= model.calibration.threshold).sum())
+    passed = model.calibration.passes(confidence).sum(axis=0)
     lopsided = site.take(np.flatnonzero(np.isin(labels, np.unique(labels)[::3])))
     return {
         "data": study.data.name,
@@ -47,7 +47,7 @@ def at_site(study: Study, target: str) -> dict[str, object]:
         "accuracy": summary["accuracy"],
         "estimate": summary["estimated_accuracy"],
         **dict(zip(("low", "high"), summary["estimated_range"], strict=True)),
-        "warned": bool(model.calibration.warning(sure, len(labels))),
+        "warned": bool(model.calibration.warning(passed, len(labels))),
         "coverage": 100 * accepted.mean(),
         "accepted_accuracy": 100 * pd.Series(probabilities.argmax(1) == labels)[accepted].mean(),
         **try_adapting(site),

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from dgutils import model as models
+from dgutils.data.entries import some
 from dgutils.data.results import csv_cell
 from dgutils.errors import UserError
 from dgutils.model.adaptation import with_labels
@@ -81,10 +82,18 @@ def adapt(options: Namespace) -> int:
     if new.is_relative_to(old):
         raise UserError(f"The model in {old} is kept as it is. Give --out a folder outside it.")
     check_replaceable(new)
-    site = models.assess(models.load_model(old), options.path)
+    if (card := new / "model.json").exists() and b'"adapted_with":' not in card.read_bytes():
+        raise UserError(f"{new} holds a model that adapt did not make. Move it, or change --out.")
+    site = models.assess(model := models.load_model(old), options.path)
+    lacking = [name for at, name in enumerate(model.class_names) if at not in site.labels]
+    if len(lacking) == len(model.class_names) - 1:
+        raise UserError("From one class, it would learn that the site is that class. Label others.")
     if site.unreadable:
         raise UserError("Nothing was adapted. Replace or remove the images that cannot be read.")
     models.adapt(site, new)
+    if lacking:
+        message = f"No labels of {some(lacking, 5)}: check that the new model still finds those."
+        warnings.warn(message, stacklevel=1)
     rows = np.flatnonzero(site.labels != NO_LABEL)
     print(f"Wrote {new}, adapted with {len(rows):,} labelled images.")
     if len(rows) >= 10:

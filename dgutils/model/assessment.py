@@ -67,24 +67,39 @@ class Assessment:
             "labelled": count,
             "accuracy": 100 * right / count if count else None,
             "accuracy_interval": list(wilson(right, count)) if count else None,
+            "balanced_accuracy": float(self._recall().mean()) if count else None,
         }
+
+    def _recall(self) -> pd.Series:
+        right = pd.Series(100.0 * (self.probabilities.argmax(axis=1) == self.labels))
+        return right.groupby(self.labels).mean().drop(NO_LABEL, errors="ignore")
 
     def findings(self) -> list[str]:
         """The summary in sentences."""
-        found, held_out = self.summary(), list(self.model.card["held_out"]["accuracy"].values())
-        measured = (
-            "On the {labelled:,} labelled images, the accuracy is {accuracy:.1f}% (95% interval "
-            "{accuracy_interval[0]:.1f} to {accuracy_interval[1]:.1f})."
+        found, card, recall, lines = self.summary(), self.model.card, self._recall(), []
+        if found["labelled"]:
+            (low, high), weakest = found["accuracy_interval"], recall.idxmin()
+            lines.append(
+                f"On the {found['labelled']:,} labelled images, the accuracy is "
+                f"{found['accuracy']:.1f}% (95% interval {low:.1f} to {high:.1f}). The mean over "
+                f"classes is {recall.mean():.1f}%"
+                + f", and the weakest is {card['class_names'][weakest]}, at {recall.min():.0f}%"
+                * bool(recall.min() < 100)
+                + "."
+            )
+        (low, high), held_out = found["estimated_range"], card["held_out"]["accuracy"].values()
+        lines.append(
+            f"Judged without labels, the accuracy on these {found['images']:,} images is about "
+            f"{found['estimated_accuracy']:.0f}% (range {low:.0f} to {high:.0f}). The held-out "
+            f"domains had {min(held_out):.0f}% to {max(held_out):.0f}%."
         )
-        estimated = (
-            "Judged without labels, the accuracy on these {images:,} images is about "
-            "{estimated_accuracy:.0f}% (range {estimated_range[0]:.0f} to "
-            "{estimated_range[1]:.0f})."
-        )
-        known = f" The held-out domains had {min(held_out):.0f}% to {max(held_out):.0f}%."
-        lines = [measured] * bool(found["labelled"]) + [estimated + known]
-        lines += ["Left out as unreadable: {unreadable:,}."] * bool(self.unreadable)
-        return [line.format_map(found) for line in lines]
+        cautions = {
+            "That estimate says nothing of the rare classes.": card["held_out"]["metric"]
+            != "accuracy",
+            "It rests on thresholds from before the model was adapted.": "adapted_with" in card,
+            f"Left out as unreadable: {self.unreadable:,}.": self.unreadable,
+        }
+        return lines + [text for text, applies in cautions.items() if applies]
 
     def worth_labelling(self, count: int = 50) -> np.ndarray:
         """Rows that each stand for a cluster of doubtful images, the weightiest first.
@@ -156,7 +171,9 @@ def listed(
     folders = [Path(image.name).relative_to(root).parts[:-1] for image in found]
     label_of, strange = {}, []
     for folder in dict.fromkeys(folders):
-        named = {number[fold(part)] for part in folder if fold(part) in number}
+        matching = [fold(part) for part in folder if fold(part) in number]
+        # Above another class's folder, `valid` or `train` is a split.
+        named = {number[name] for name in matching if name not in FILLERS or name == matching[-1]}
         if len(named) > 1:
             raise UserError(f"{root.joinpath(*folder)} names two classes, so its label is unclear.")
         label_of[folder] = min(named, default=NO_LABEL)

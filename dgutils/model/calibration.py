@@ -1,6 +1,7 @@
 """What a model's confidence was worth on domains that it had not seen."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ __all__ = ["Calibration"]
 TOLERANCE = 0.03  # below the worst held-out domain's accuracy, before there is a warning
 # With hardly a mistake to go by, the threshold would count even very sure answers as wrong.
 HIGHEST_THRESHOLD = 0.9
+FEWEST_ACCEPTED = 20  # held-out images: a few can be right by luck
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ class Calibration:
             if own.all():  # no other domain is there to set a threshold
                 estimate = probabilities.max(axis=1).mean()
             else:
-                threshold = _threshold(confidence[~own], right[~own], domains[~own])
+                threshold = _thresholds(confidence[~own], right[~own], domains[~own])[0]
                 estimate = (confidence[own] >= threshold).mean()
             errors.append(100 * abs(float(estimate - right[own].mean())))
         return cls(temperature, max(errors), confidence, right, domains)
@@ -51,14 +53,21 @@ class Calibration:
         It is the share of images above the threshold at which, on the held-out domains, that
         share equalled the accuracy (Garg and others, 2022).
         """
-        sure = int((confidence >= self.threshold).sum())
+        sure, strictly = self.passes(confidence).sum(axis=0).tolist()
         estimate, (low, high) = 100 * sure / len(confidence), wilson(sure, len(confidence))
         below, above = (float(np.hypot(self.error, end - estimate)) for end in (low, high))
-        return estimate, max(estimate - below, 0.0), min(estimate + above, 100.0)
+        # Where other readings of the same confidences disagree, the range holds them too.
+        ends = [estimate - below, estimate + above, 100 * strictly / len(confidence)]
+        ends.append(100 * float(confidence.mean()))
+        return estimate, max(min(ends), 0.0), min(max(ends), 100.0)
 
-    @property
-    def threshold(self) -> float:
-        return _threshold(self.confidence, self.right, self.domains)
+    @cached_property
+    def thresholds(self) -> tuple[float, float]:
+        """The one that is used, and the one that the held-out domains alone would set."""
+        return _thresholds(self.confidence, self.right, self.domains)
+
+    def passes(self, confidence: np.ndarray | float) -> np.ndarray:
+        return np.asarray(confidence)[..., None] >= self.thresholds
 
     def least_confidence(self, accuracy: float) -> float:
         """The lowest from which every held-out domain was this accurate. Infinite if none is."""
@@ -67,19 +76,23 @@ class Calibration:
                 f"abstain is a share above 0 and up to 1, such as 0.99, not {accuracy}."
             )
         reached = np.append(np.diff(self.confidence) < 0, True)  # equals go in or out together
+        reached[: FEWEST_ACCEPTED - 1] = False
         for own in (self.domains == domain for domain in np.unique(self.domains)):
             reached &= np.cumsum(own & self.right) >= accuracy * np.cumsum(own) - 1e-9
         return float(self.confidence[reached].min(initial=np.inf))
 
-    def warning(self, sure: int, total: int) -> str:
-        """If `sure` images above the threshold are clearly too few for any held-out domain."""
+    def warning(self, passed: np.ndarray, total: int) -> str:
+        """`passed` counts the images above each threshold. Are they clearly too few?"""
         worst = min(self.right[self.domains == each].mean() for each in np.unique(self.domains))
-        if not total or binom.cdf(sure, total, max(worst - TOLERANCE, 0)) > 0.01:
-            return ""
-        return (
-            f"Expect an accuracy of only about {sure / total:.0%} on these {total:,} images. The "
-            f"worst held-out domain had {worst:.0%}. Label a few, and run dgutils assess."
-        )
+        sure, strictly = binom.cdf(passed, total, [max(worst - TOLERANCE, 0), worst / 3]) < 0.01
+        advice = "Label a few, and check them with dgutils assess."
+        if sure:
+            return (
+                f"Expect an accuracy of only about {passed[0] / total:.0%} on these {total:,} "
+                f"images. The worst held-out domain had {worst:.0%}. {advice}"
+            )
+        doubt = f"The model is far less sure of these images than of any held-out domain. {advice}"
+        return doubt if strictly else ""
 
 
 def sharpness(probabilities: np.ndarray) -> float:
@@ -103,7 +116,10 @@ def _logs(probabilities: np.ndarray) -> np.ndarray:
     return np.log(probabilities.astype(float).clip(1e-45))
 
 
-def _threshold(confidence: np.ndarray, right: np.ndarray, domains: np.ndarray) -> float:
+def _thresholds(
+    confidence: np.ndarray, right: np.ndarray, domains: np.ndarray
+) -> tuple[float, float]:
     weights = domain_weights(domains)
-    count = np.searchsorted(np.cumsum(weights), weights @ right + 1e-9)
-    return min(float(confidence[count - 1]), HIGHEST_THRESHOLD) if count else np.inf
+    if not (count := np.searchsorted(np.cumsum(weights), weights @ right + 1e-9)):
+        return np.inf, np.inf
+    return min(found := float(confidence[count - 1]), HIGHEST_THRESHOLD), found

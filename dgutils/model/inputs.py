@@ -1,7 +1,8 @@
 """What a model is given to look at: files, folder trees, and images in memory."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from contextlib import suppress
+from itertools import chain, starmap
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,21 +27,25 @@ class Input(NamedTuple):
 
 
 def inputs(given: Given) -> Iterator[Input]:
-    """Everything is checked before the first image is read."""
-    found: list[Iterable[Input]] = []
-    for place, item in enumerate(_items(given)):
+    """Everything is checked before the first image is read, unless it comes from an iterator."""
+
+    def opened(place: int, item: Any) -> Iterable[Input]:
         if isinstance(item, str | PathLike):
-            found.append(_files(Path(item).expanduser()))
-        else:
-            found.append([Input(f"image {place}", _in_memory(item))])
-    return chain.from_iterable(found)
+            return _files(Path(item).expanduser())
+        if is_lazy and isinstance(item, Image.Image):
+            with suppress(OSError):  # decoding will name the fault
+                item = item.copy()  # the iterator may close it, or move it to its next frame
+        return [Input(f"image {place}", _in_memory(item))]
+
+    is_lazy, found = isinstance(given, Iterator), starmap(opened, enumerate(_items(given)))
+    return chain.from_iterable(found if is_lazy else list(found))
 
 
 def _items(given: Any) -> Iterable[Any]:
     if isinstance(given, str | PathLike | bytes | bytearray | memoryview | Image.Image):
         return [given]
     if hasattr(given, "__array__") and np.asarray(given).dtype.kind in "biuf":
-        return np.asarray(given) if np.ndim(given) == 4 else [given]
+        return np.asarray(given) if np.ndim(given) in (1, 4) else [given]
     return given if isinstance(given, Iterable) and not hasattr(given, "read") else [given]
 
 

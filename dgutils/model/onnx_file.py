@@ -4,6 +4,8 @@ import json
 import logging
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
@@ -66,10 +68,21 @@ def export_onnx(model: Model, file: str | Path, int8: bool = False) -> Path:
     return file
 
 
-def _traced(served: nn.Module, images: Tensor) -> Any:
-    logging.disable(logging.WARNING)  # it reports on operators that no model here has
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter and the quantiser give advice that is meant for this file's authors."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _traced(served: nn.Module, images: Tensor) -> Any:
+    try:
+        with torch.no_grad(), _quietly():
             program: Any = torch.onnx.export(
                 served,
                 (images,),
@@ -81,8 +94,6 @@ def _traced(served: nn.Module, images: Tensor) -> Any:
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise UserError(f"torch cannot write this network as ONNX: {cause}") from error
-    finally:
-        logging.disable(logging.NOTSET)
     graph = program.model_proto
     for node in graph.graph.node:
         node.ClearField("metadata_props")  # stack traces, with this machine's paths
@@ -93,7 +104,7 @@ def _in_int8(graph: Any) -> bytes:
     from onnxruntime.quantization import quantize_dynamic
 
     graph.graph.ClearField("value_info")  # the quantiser transposes weights, and infers afresh
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, _quietly():
         file = Path(scratch, "int8.onnx")
         # Seven bits, since processors without VNNI overflow on eight.
         quantize_dynamic(graph, file, ["MatMul"], per_channel=True, reduce_range=True)

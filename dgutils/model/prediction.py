@@ -72,22 +72,20 @@ class Model:
         if least == np.inf:
             message = "No answers reached that accuracy on the held-out domains: none is accepted."
             warnings.warn(message, stacklevel=2)
-        tally, sure, names = Tally(), 0, self.columns
-        threshold = self.calibration.threshold if self.calibration else 0
+        tally, known, passed, names = Tally(), self.calibration, np.zeros(2, int), self.columns
         for image, seen in self._looked_at(images):
             values, confidence = [], None
             if seen:
                 label = self.class_names[seen.probabilities.argmax()]
                 values = [label, *seen.probabilities.tolist(), seen.novelty]
                 confidence = float(seen.probabilities.max())
-                sure += confidence >= threshold
+                passed += known.passes(confidence) if known else 0
                 tally.add(seen.novelty)
             row = dict(zip(names, [image.name, *values], strict=False))
             if least is not None:
                 row |= {"confidence": confidence, "accepted": (confidence or 0) >= least}
             yield row
-        known = self.calibration
-        if message := known.warning(sure, tally.total) if known else tally.warning():
+        if message := known.warning(passed, tally.total) if known else tally.warning():
             warnings.warn(message, stacklevel=2)
 
     def _looked_at(self, images: Iterator[Input]) -> Iterator[tuple[Input, Seen | None]]:
@@ -158,9 +156,9 @@ def load_model(folder: str | Path, device: str = "auto") -> Model:
         return Model(card["class_names"], card, network, novelty, *reference)
     except UserError:
         raise
-    except (
-        FileNotFoundError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError
-    ) as error:  # fmt: skip
+    except FileNotFoundError:
+        raise UserError(f"{folder} lacks {file.name}. Copy the model's whole folder.") from None
+    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise UserError(
             f"{file} is damaged, or does not fit the model's other files. Copy or export the "
             f"model again. The cause: {str(error)[:200]}"

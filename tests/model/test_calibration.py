@@ -1,5 +1,7 @@
 """Temperature, abstaining and the label-free estimate, on answers whose worth is known."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -23,9 +25,10 @@ def calibration():
     )
 
 
-def by_hand(right, domains, confidence=None):
+def by_hand(right, domains, confidence=None, copies=20):
     confidence = np.linspace(0.9, 0.5, len(right)) if confidence is None else np.array(confidence)
-    return Calibration(1.0, 0.0, confidence, np.array(right, bool), np.array(domains))
+    columns = confidence, np.array(right, bool), domains
+    return Calibration(1.0, 0.0, *(np.repeat(column, copies) for column in columns))
 
 
 def test_the_temperature_undoes_overconfidence(calibration):
@@ -68,12 +71,23 @@ def test_an_accuracy_is_a_share(calibration, accuracy):
 
 def test_only_a_clear_shortfall_is_warned_of():
     known = by_hand([1] * 9 + [0], [0] * 10)
-    assert "only about 70%" in known.warning(700, 1000) and "had 90%" in known.warning(700, 1000)
-    assert not (known.warning(880, 1000) or known.warning(2, 3) or known.warning(0, 0))
+    assert re.search("only about 70%.* had 90%", known.warning([700, 700], 1000))
+    assert not any(known.warning([n, n], total) for n, total in [(880, 1000), (2, 3), (0, 0)])
 
 
 def test_flawless_held_out_domains_do_not_make_sure_answers_count_as_mistakes():
-    assert by_hand([1, 1], [0, 1], [0.9999, 0.999]).estimate(np.array([0.98, 0.5]))[0] == 50
+    flawless = by_hand([1, 1], [0, 1], [0.9999, 0.999])
+    assert flawless.estimate(np.array([0.98, 0.5]))[:2] == (50, 0)
+    assert "far less sure" in flawless.warning([60, 2], 60) and not flawless.warning([60, 35], 60)
+
+
+def test_a_lucky_few_set_no_threshold():
+    assert by_hand([1, 0, 0], [0] * 3, copies=10).least_confidence(0.99) == np.inf
+
+
+def test_the_range_of_a_coin_flip_holds_a_half():
+    coin = by_hand([1, 0], [0, 0], [0.502, 0.501])
+    assert coin.estimate(np.full(500, 0.504))[1] < 51
 
 
 def test_no_mistake_and_no_success_both_calibrate():

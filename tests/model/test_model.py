@@ -5,13 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 from samples import draw, small, unzip
 
 from dgutils import UserError, load_model
@@ -80,6 +81,15 @@ def test_an_image_in_memory_gets_the_answer_of_its_file(exported, tmp_path):
             expected.repeat(count, 0), abs=1e-4
         )
     assert opened.size == (32, 24) and opened.getexif()[274] == 6
+
+
+def test_an_iterator_is_read_as_it_goes_and_may_reuse_its_image(exported, tmp_path):
+    model = load_model(exported[0])
+    first, *others = (Image.open(exported[1] / "a" / name / "0.png") for name in model.class_names)
+    first.save(tmp_path / "frames.tif", append_images=others)
+    frames = ImageSequence.Iterator(Image.open(tmp_path / "frames.tif"))
+    assert model.predict(frames)["label"].tolist() == model.class_names
+    assert next(model.stream(repeat(first)))["label"] == model.class_names[0]
 
 
 def test_sixteen_bits_in_memory_are_stretched_as_in_a_file(exported, tmp_path):

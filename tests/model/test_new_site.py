@@ -14,6 +14,7 @@ from dgutils import UserError, load_model
 from dgutils.cli import main
 from dgutils.model import adapt, assess
 from dgutils.model.adaptation import with_prototypes, with_statistics
+from dgutils.model.assessment import listed
 
 CLASSES = ("across", "down", "dots")
 NOISE = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
@@ -71,6 +72,7 @@ def test_the_estimate_does_not_read_the_labels(folder, site, capsys):
         each.rename(site / f"day {number}")
     bare = assessed(folder, site, capsys)
     assert [f["accuracy"] for f in (right, swapped, bare)] == [100, pytest.approx(100 / 3), None]
+    assert swapped["balanced_accuracy"] == pytest.approx(100 / 3)
     assert right["accuracy_interval"] == pytest.approx([82.41, 100], abs=0.01)  # Wilson's, of 18
     for found in (swapped, bare):
         assert (found["images"], found["estimated_range"]) == (18, right["estimated_range"])
@@ -85,6 +87,11 @@ def test_labels_are_found_at_any_depth_and_the_rest_are_offered_for_labelling(fo
     assert sorted(found.worth_labelling()) == np.flatnonzero(found.labels < 0).tolist()
     assert main(["assess", str(folder), str(site)]) == 0
     assert capsys.readouterr().out.count("unlabelled") == 6
+
+
+def test_a_split_may_share_its_name_with_a_class(tmp_path):
+    draw(tmp_path, ["valid"], ["invalid", "valid"], each=1)
+    assert listed(["invalid", "valid"], tmp_path)[1].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -126,10 +133,13 @@ def test_adapting_learns_the_site_and_keeps_the_old_model(folder, tmp_path, new_
 
 
 def test_adapting_refuses_to_lose_anything(folder, site, tmp_path, capsys):
+    other = shutil.copytree(folder, tmp_path / "other")
     for images, out, message in (
         (site, folder, "kept as it is"),
         (site, folder / "inside", "kept as it is"),
         (site, site, "something other than a model"),
+        (site, other, "adapt did not make"),
+        (draw(tmp_path, ["one"], ["dots"], each=2) / "one", tmp_path / "new", "From one class"),
         (site / "dots", tmp_path / "new", "class folders"),
     ):
         assert main(["adapt", str(folder), str(images), f"--out={out}"]) == 2
