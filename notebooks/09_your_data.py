@@ -88,7 +88,7 @@ pairs = suspects.duplicates
 spanning = pairs[pairs["domain"] != pairs["other_domain"]]
 
 luck = 5 + 50 / np.sqrt(held_out["domain"].value_counts())
-is_blind = (recall.mean() < 100 / len(recall) + luck).any()
+is_blind = (recall.mean() - luck < 100 / len(recall)).any()
 say(
     f"Do not ship this yet. The best choice was {chosen}," if is_blind else f"Ship {chosen},",
     f"on {used.backbone}. It is in the folder “{folder.name}”.",
@@ -286,6 +286,8 @@ if len(mistakes := held_out[held_out["right"] == 0].nlargest(8, "sureness")):
     )
     names = [Path(study.data.paths[row]).name for row in mistakes["row"]]
     table(mistakes.assign(file=names)[["domain", "class", "file", "predicted"]])
+else:
+    say("It made none.")
 
 # %% [markdown]
 # ## When should it abstain?
@@ -340,7 +342,7 @@ say(
 # %%
 say(
     f"The folder “{folder.name}” holds {model.card['method']}, trained on",
-    f"{listing(model.card['source_domains'])}. It takes",
+    f"{len(model.card['source_domains'])} domains. It takes",
     f"{sum(file.stat().st_size for file in folder.glob('[!.]*')) / 1e6:.0f} MB, and needs neither",
     "the network nor these images.",
 )

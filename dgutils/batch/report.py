@@ -125,7 +125,11 @@ def write_index(
     if trials or any(job.search for job in batch.jobs):
         others = (key for key in (*COMPARABLE, "selection") if len({t[key] for t in trials}) > 1)
         write_csv(trials, out / "trials.csv", (*TRIALS, *others))
-    return [*(f"Table: {each.files[0]}" for each in written), counts, *answer]
+    return [
+        *(f"Table: {each.files[0]}" for each in written),
+        *[counts] * bool(rows or not answer),
+        *answer,
+    ]
 
 
 def _answer(outcome: Outcome) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dgutils.data import results
+from dgutils.data.entries import some
 from dgutils.data.progress import Step, work_through
 from dgutils.errors import UserError
 from dgutils.experiment import fitting
@@ -127,7 +128,7 @@ def rehearse(wholes: Sequence[RunSpec], targets: Sequence[str], most_folds: obje
     steps = _feature_steps(whole, targets)
     for (fold, run), each in product(runs.items(), wholes):
         spec = replace(run, method=each.method, seed=each.seed)
-        label = f"{spec.method.name} without {', '.join(fold)[:30]}"
+        label = f"{spec.method.name} without {some(fold, 1)}"
         work = partial(predict, spec, fold)
         steps.append(Step("comparing", label, int(not spec.folder.is_dir()), work))
     work_through(steps, {"comparing": SECONDS_A_FROZEN_RUN} if whole.settings.frozen else {})

@@ -26,7 +26,7 @@ __all__: list[str] = []
 PARAMETERS = ("data", "backbone", "profile", "methods", "targets", "seeds", "settings")
 FIXED_FOR_A_STUDY = {"backbone", "weights", "frozen", "size", "image_limit", "skip_unreadable"}
 # Simplest first. ddmn and gnndm are left out: their confidence says too little of their errors.
-QUICK_METHODS = ("erm", "dascl", "mixup", "coral")
+QUICK_METHODS = ("erm", "dascl", "mixup")
 LARGEST_SEED = 2**32 - 1
 RESIZABLE = ("small-cnn", "resnet18", "resnet50", "alexnet")
 WEIGHTS_FILES = {

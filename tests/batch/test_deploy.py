@@ -83,6 +83,17 @@ def test_assess_writes_a_report_on_a_site_with_a_few_labels(deployed, tmp_path, 
     assert main([*command, f"--out={deployed[0] / 'out'}"]) == 2
 
 
+@pytest.mark.slow
+def test_many_domains_are_rehearsed_in_groups(tmp_path, capsys):
+    data = draw(tmp_path / "data", map(str, range(12)), each=3)
+    assert deploy(data, tmp_path / "out", "most_folds=2", "steps=30") == 0
+    assert len(load_model(tmp_path / "out").card["held_out"]["scores"]) == 12
+    assert "12 domains were left out in 2 groups" in (
+        tmp_path / "out" / "09_your_data.html"
+    ).read_text("utf-8")
+    assert "Expect about" in capsys.readouterr().out
+
+
 def test_a_folder_takes_one_batch_at_a_time(pictures, tmp_path, capsys):
     with FileLock(tmp_path / ".writing"):
         assert deploy(pictures, tmp_path) == 2
