@@ -160,7 +160,7 @@ file = notebook.save_list(suspects.labels.drop(columns="row"), "suspected-labels
 if len(top := suspects.labels.head(8)):
     plots.image_rows(
         [list(np.asarray(study.data.images[top["row"]]))],
-        column_labels=list(top["label"].str[:14]),
+        column_labels=list(top["label"].str[:11]),
         captions=[list(top["suggested"].str[:13] + "?")],
     )
 say(
@@ -281,7 +281,7 @@ say(
 if len(mistakes := held_out[held_out["right"] == 0].nlargest(8, "sureness")):
     plots.image_rows(
         [list(np.asarray(study.data.images[mistakes["row"]]))],
-        column_labels=list(mistakes["class"].str[:14]),
+        column_labels=list(mistakes["class"].str[:11]),
         captions=[list(mistakes["predicted"].str[:13] + "?")],
     )
     names = [Path(study.data.paths[row]).name for row in mistakes["row"]]

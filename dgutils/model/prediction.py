@@ -121,7 +121,7 @@ class Model:
             extracted = network.backbone.extract(images)
             features = network.features(extracted)
         novelty = self._novelty(extracted, appearance(images)).tolist()
-        return map(Seen, features.cpu(), self._probabilities(features), novelty)
+        return map(Seen, features.cpu().clone(), self._probabilities(features), novelty)
 
     def _probabilities(self, features: Tensor) -> np.ndarray:
         found = self._network.probabilities(features)

@@ -75,7 +75,7 @@ class Network(nn.Module):
         """
         keep_freed_memory()
         self.eval()
-        count, parts = self.batch_count(), []
+        count, found = self.batch_count(), torch.empty(0)
         precision = self.settings.precision if alter else "float32"
         starts = range(0, len(images), count)
         for start in bar(starts, label, unit="batch", delay=10, mininterval=2, leave=False):
@@ -83,8 +83,11 @@ class Network(nn.Module):
             with repeatable(self.device):
                 batch = alter(batch) if alter else batch
                 with mixed_precision(self.device, precision):
-                    parts.append(function(batch).float())
-        return torch.cat(parts)
+                    part = function(batch).float()
+            # Copied out at once: a transformer's output is a view that keeps all its tokens.
+            found = found if start else part.new_empty(len(images), *part.shape[1:])
+            found[start : start + count] = part
+        return found
 
     @torch.no_grad()
     def embed(self, images: Images, alter: Alter | None = None) -> Tensor:

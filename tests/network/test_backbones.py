@@ -1,12 +1,14 @@
 """Backbones, their weights files, and the Winograd convolution."""
 
+import weakref
+
 import huggingface_hub
 import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
 from safetensors.torch import save_file
-from samples import same_weights
+from samples import same_weights, small
 from torch import nn
 
 from dgutils import Study, UserError
@@ -193,3 +195,16 @@ def test_the_fast_linear_layer_gives_the_plain_result_and_still_trains():
         torch.testing.assert_close(layer(inputs), expected)
     layer(inputs).sum().backward()
     torch.testing.assert_close(layer.bias.grad, torch.full((40,), 21.0))
+
+
+def test_a_pass_over_many_images_holds_no_earlier_batchs_activations(pictures, monkeypatch):
+    network, activations = (study := small(pictures)).untrained(), []
+    monkeypatch.setattr(network, "batch_count", lambda: 7)
+
+    def first_token(batch):
+        assert sum(each() is not None for each in activations) <= 1
+        activations.append(weakref.ref(tokens := batch.flatten(2) + 0))
+        return tokens[:, 0]
+
+    images = study.images("a")
+    assert torch.equal(network.over(images, first_token, None, ""), images.batch()[:, 0].flatten(1))
