@@ -195,13 +195,19 @@ show_verdicts(claims.verdicts(frozen))
 #
 # SigLIP-base learnt to match pictures with captions, so it can also read the seven class names.
 # `erm+names` adds that reading to ERM's classifier, with a weight that held-out sources choose. The
-# recipe was settled on Office-31.
+# recipe was settled on Office-31, and not changed after these scores were seen.
 #
 # **These rows do not compare with ResNet-18's either.** They measure what the web's pictures of
 # dogs and guitars have taught the backbone, in every style, and hardly a move to an unseen one.
 
 # %%
-table(claims.scores(groups["pacs", "siglip-base", "laptop"]))
+table(claims.scores(siglip := groups["pacs", "siglip-base", "laptop"]))
+means = notebook.by_target(siglip)
+change = means.loc["erm+names"] - means.loc["erm"]
+say(
+    f"The names {'gain' if change['Average'] > 0 else 'lose'} {abs(change['Average']):.1f} points",
+    f"on average. They do worst on {change.idxmin()}, with {change.min():+.1f}.",
+)
 
 # %% [markdown]
 # ## Rows from the old recipes

@@ -48,6 +48,15 @@ def test_the_table_on_office_31_follows_from_the_trials_that_were_chosen(tmp_pat
         assert f"| `{method}` | {' | '.join(cells)} | {lead}" in manual
 
 
+def test_the_manual_gives_each_new_sites_stored_error():
+    sites = pd.read_csv(PUBLISHED / "new-sites.csv").eval("error = estimate - accuracy")
+    manual = (ROOT / "docs" / "results.md").read_text("utf-8").replace("**", "")
+    for site in sites.itertuples():
+        assert f"| {site.accuracy:.1f} | {site.estimate:.1f} | {site.error:+z.1f} |" in manual
+    for _, own in sites.query("data != 'WBC'").groupby("backbone"):
+        assert f"errs by {own['error'].abs().mean():.1f}" in manual
+
+
 def test_every_tuned_policy_goes_beyond_the_baselines_and_has_its_derivation():
     profiles = json.loads((PUBLISHED / "pacs-policies.json").read_bytes())
     assert profiles["laptop"].keys() == set(RUNS["target"])

@@ -108,7 +108,7 @@ def read_plan(
         derives = any(known_methods[name].policy in DERIVED_POLICIES for name in plan.methods)
         plan.settings["views"] = int("policy" in plan.settings or (derives and not is_quick))
     if is_quick and reads_names(plan.settings_for()) and find_spec("transformers"):
-        plan = replace(plan, methods=("erm+names", *plan.methods))
+        plan = replace(plan, methods=(*plan.methods, "erm+names"))
     if {"epochs", "steps"} <= {key for key, value in plan.settings.items() if value is not None}:
         raise UserError("Set either epochs or steps: each fixes the length of a run.")
     _check_backbone(plan.settings_for())

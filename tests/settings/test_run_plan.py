@@ -48,8 +48,8 @@ def test_views_are_augmented_only_on_request(methods, more, views):
 
 
 @pytest.mark.parametrize(
-    ("backbone", "first"), [("siglip-base", "erm+names"), ("dinov2-base", "erm")]
+    ("backbone", "last"), [("siglip-base", "erm+names"), ("dinov2-base", "mixup")]
 )
-def test_the_quick_methods_read_names_where_the_backbone_can(backbone, first):
+def test_the_quick_methods_read_names_where_the_backbone_can(backbone, last):
     plan = read_plan("pacs", backbone, methods="quick", known_methods=BUILT_IN)
-    assert plan.methods[0] == first and plan.settings_for().frozen
+    assert plan.methods[-1] == last and plan.settings_for().frozen
