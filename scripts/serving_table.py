@@ -1,4 +1,4 @@
-"""Ways to serve a model, timed in turns on an idle machine: serving_table.py SITE MODEL..."""
+"""Ways to serve a model, timed in turns on an idle machine: serving_table.py MODEL SITE..."""
 
 import sys
 import tempfile
@@ -17,7 +17,7 @@ from dgutils.data.images import decode
 from dgutils.data.results import PUBLISHED
 from dgutils.model import Model, export_onnx
 
-ROUNDS = 5  # each over its own fifth of the site's class folders' images
+ROUNDS = 5  # each over its own fifth of the images
 
 
 def in_turn(model: Model, files: list[Path]) -> list[int]:
@@ -40,7 +40,8 @@ def served(session: InferenceSession, files: list[Path]) -> list[int]:
     return [session.run(None, {"images": [np.asarray(image)]})[0].argmax() for image in images]
 
 
-def compared(model: Model, files: list[Path], scratch: Path) -> pd.DataFrame:
+def compared(model: Model, site: Path, scratch: Path) -> pd.DataFrame:
+    files = sorted(site.glob("*/*"))
     ways: dict[str, Callable[[list[Path]], list[int]]] = {
         "predict": partial(predicted, model),
         "decoding in turn": partial(in_turn, model),
@@ -62,6 +63,7 @@ def compared(model: Model, files: list[Path], scratch: Path) -> pd.DataFrame:
     rate, truth = pd.DataFrame(rates), [model.class_names.index(f.parent.name) for f in files]
     columns = {
         "backbone": model.card["settings"]["backbone"],
+        "site": site.name,
         "images": len(files),
         "images_a_second": rate.median(),
         "speed": rate.div(rate["predict"], axis=0).median(),
@@ -73,7 +75,7 @@ def compared(model: Model, files: list[Path], scratch: Path) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    files = sorted(Path(sys.argv[1]).glob("*/*"))
+    model = load_model(sys.argv[1])
     with tempfile.TemporaryDirectory() as scratch:
-        parts = [compared(load_model(folder), files, Path(scratch)) for folder in sys.argv[2:]]
+        parts = [compared(model, Path(site), Path(scratch)) for site in sys.argv[2:]]
     pd.concat(parts).round(2).to_csv(PUBLISHED / "serving.csv")
