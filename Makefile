@@ -14,7 +14,7 @@ publish: venv
 # Two processes of one thread each, since most tests cannot keep two cores busy.
 OMP_NUM_THREADS ?= 1
 test: venv
-	OMP_NUM_THREADS=$(OMP_NUM_THREADS) $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=$(OMP_NUM_THREADS) $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Within a minute: no kernels, and no long training.
 quick: override ARGS += -m 'not slow'

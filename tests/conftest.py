@@ -1,10 +1,26 @@
+import os
+from collections import Counter
 from itertools import count
+from pathlib import Path
 
 import pytest
 import torch
 from samples import draw, small
 
 from dgutils.methods import BUILT_IN, METHODS
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that both processes end together."""
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[item.path])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_start():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).with_name("startup")), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

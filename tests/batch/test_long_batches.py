@@ -1,6 +1,7 @@
 """A batch gives the same results however it is interrupted or spread out."""
 
 import csv
+import multiprocessing
 import os
 import random
 import shutil
@@ -8,12 +9,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
 
+from dgutils import Study
 from dgutils.batch import runner
 from dgutils.batch.cluster import Slurm
 from dgutils.cli import main
@@ -76,16 +79,39 @@ def plain(tmp_path_factory, pictures):
 
 
 @pytest.fixture
-def place(tmp_path, pictures):
-    return Workplace(tmp_path, pictures)
+def place(tmp_path, pictures, plain):
+    place = Workplace(tmp_path, pictures)
+    [outlines] = plain.home.glob("cache/*/methods-*")  # which spare the command importing torch
+    shutil.copytree(outlines, place.home / outlines.relative_to(plain.home))
+    return place
+
+
+def train_the_batch(home, pictures):
+    """What its kernels do."""
+    os.environ["DGUTILS_HOME"] = str(home)
+    torch.set_num_threads(1)
+    settings = {"steps": 60, "lr": 0.0003}
+    Study(pictures, "small-cnn", "laptop", "erm,dascl", "a,b", settings=settings).compare()
 
 
 @pytest.mark.slow
-def test_ten_kills_change_nothing(plain, place):
+def test_ten_kills_change_nothing(plain, place, pictures):
     def written(pattern):
         with suppress(FileNotFoundError):  # a run has just ended
             return {(file, file.stat().st_mtime_ns) for file in place.home.glob(pattern)}
         return set()
+
+    # A fork starts at once, where the command and its kernel take ten seconds.
+    forks = multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload(["dgutils.batch.runner", "dgutils.experiment", "torch._dynamo"])
+
+    def fork():
+        (child := forks.Process(target=train_the_batch, args=(place.home, pictures))).start()
+        return child.pid, child.is_alive, child.join
+
+    def command():
+        child = place.start()
+        return child.pid, lambda: child.poll() is None, child.communicate
 
     # One page, so that each start pays for only one kernel.
     (batch := place.folder / "batch.yaml").write_text(
@@ -93,15 +119,17 @@ def test_ten_kills_change_nothing(plain, place):
     )
     moments, cut_short, checkpoints = random.Random(0), set(), "unfinished/*/checkpoint.pt"
     # Five come just after a checkpoint, and five at any time after the store is first touched.
-    for pattern, longest in [(checkpoints, 0)] * 5 + [("locks/*", 2)] * 5:
-        before, process = written(pattern), place.start()
-        while process.poll() is None and written(pattern) <= before:
+    kinds = [(checkpoints, 0), ("locks/*", 2)]
+    for (pattern, longest), start in product(kinds, [command, *[fork] * 4]):
+        before = written(pattern)
+        pid, is_alive, wait = start()
+        while is_alive() and written(pattern) <= before:
             time.sleep(0.01)
         time.sleep(moments.uniform(0, longest))
         with suppress(psutil.NoSuchProcess):
-            for victim in [process, *psutil.Process(process.pid).children(recursive=True)]:
+            for victim in [parent := psutil.Process(pid), *parent.children(recursive=True)]:
                 victim.kill()
-        process.communicate()
+        wait()
         for file in place.home.glob(checkpoints):
             progress = torch.load(file)["progress"]
             if progress["step"] < len(progress["losses"]):
@@ -123,7 +151,7 @@ def test_two_batches_share_a_store_and_train_each_run_once(plain, place):
 def test_a_full_disk_is_explained_and_damages_no_run(plain, place):
     import resource
 
-    shutil.copytree(plain.home, place.home)
+    shutil.copytree(plain.home, place.home, dirs_exist_ok=True)
 
     def fill_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))

@@ -19,7 +19,9 @@ def test_a_new_method_is_one_file(pictures, tmp_path):
     (tmp_path / "dgutils" / "methods" / "calm.py").write_text(code, encoding="utf-8")
 
     def python(*arguments, status=0):
-        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+        environment = os.environ | {
+            "PYTHONPATH": f"{tmp_path}{os.pathsep}{os.environ['PYTHONPATH']}"
+        }
         options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
         process = subprocess.run([sys.executable, *arguments], **options)
         assert process.returncode == status, process.stdout + process.stderr
