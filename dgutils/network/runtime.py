@@ -136,5 +136,6 @@ def repeatable(device: torch.device, precision: str = "float32") -> Iterator[Non
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed initial weights and dropout, and leave the caller's random numbers as they were."""
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-        torch.manual_seed(seed)
+        # torch.manual_seed also seeds every GPU, and takes a millisecond even if there is none.
+        (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)
         yield

@@ -9,7 +9,7 @@ from pretend_gpu import pretending
 from samples import small
 
 from dgutils import UserError
-from dgutils.network.runtime import choose_device
+from dgutils.network.runtime import choose_device, seeded
 
 
 @pytest.fixture(params=["cuda", "mps"])
@@ -38,6 +38,12 @@ def test_a_named_gpu_that_cannot_be_used_is_refused_with_the_cause(broken):
     assert choose_device("cpu") == torch.device("cpu") and broken.tries == 0
     with pytest.raises(UserError, match="no kernel image is available. Set device=cpu"):
         choose_device(broken.device.type)
+
+
+def test_seeding_a_run_on_the_cpu_leaves_the_gpus_alone(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda _: pytest.fail("A GPU was seeded."))
+    with seeded(5, torch.device("cpu")):
+        assert torch.rand(3).equal(torch.rand(3, generator=torch.Generator().manual_seed(5)))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a peak down")
