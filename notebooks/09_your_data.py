@@ -114,8 +114,8 @@ say(
 )
 say(
     f"Labels that look wrong: {len(suspects.labels):,}. Pairs of near-duplicates: {len(pairs):,}.",
-    f"Warning: near-duplicates span domains in {len(spanning):,} of those pairs, which flatters"
-    " these scores." * bool(len(spanning)),
+    f"Warning: near-duplicates span domains in {len(spanning):,} of those pairs. If they are"
+    " copies, and not just alike, they flatter these scores." * bool(len(spanning)),
     f"Other concerns about the data: {len(found.concerns())}." * bool(found.concerns()),
 )
 
