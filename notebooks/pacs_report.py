@@ -36,9 +36,10 @@
 # trains on three of those styles and is scored once on the whole of the fourth. Validation images
 # from the three choose its checkpoint and its augmentation.
 #
-# **The `laptop` runs are far shorter than the papers'.** A ResNet-18 gets 450 steps of 32 images,
-# or about two epochs, at up to 176 px and with the early layers frozen. The papers train for 30
-# epochs or more at 224 px. So a claim that fails here may still hold there.
+# **There are two budgets.** The `paper` profile is DASCL's protocol: **30 epochs** of every layer
+# of a ResNet-18, at 224 px. The `laptop` profile is far shorter: 450 steps of 32 images, or about
+# **2 epochs**, at up to 176 px and with the early layers frozen. A claim that fails at one may
+# still hold at the other.
 #
 # *Running time: seconds. This page reads the project's stored rows of results, and opens no
 # images.*
@@ -53,18 +54,31 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from dgutils.results import PUBLISHED, read_results
-from dgutils.stats import Interval, signed, t_interval
+from dgutils.stats import Estimate, Interval, pooled, signed, t_interval
 
 from dgutils import claims, notebook, plots
 from dgutils.notebook import in_words, listing, say, table
 
 notebook.setup()
-runs, old_runs = (read_results(PUBLISHED / f"{name}.csv") for name in ("pacs", "pacs-old-recipes"))
+runs = read_results(PUBLISHED / "pacs.csv")
+# GNNDM's own protocol is longer than DASCL's, so the rows to compare are those cut to its length.
+at_length = runs["method"].isin(["ddmn", "gnndm"]) & (runs["profile"] == "paper")
+cut = runs["variant"].str.startswith("epochs=30")
+runs.loc[at_length, "variant"] = np.where(cut[at_length], "", "epochs=200")
 groups = claims.groups(runs)
-resnet, frozen = (groups["pacs", name, "laptop"] for name in ("resnet18", "dinov2-small"))
-plain = resnet[resnet["variant"] == ""]
-targets = sorted(resnet["target"].unique())
-found = claims.verdicts(resnet)
+
+LONG, SHORT = "30 epochs", "2 epochs"
+PROFILES = {LONG: "paper", SHORT: "laptop"}
+keys = {budget: ("pacs", "resnet18", profile) for budget, profile in PROFILES.items()}
+budgets = {budget: groups[key] for budget, key in keys.items() if key in groups}
+plain = {budget: group[group["variant"] == ""] for budget, group in budgets.items()}
+found = {budget: claims.verdicts(group) for budget, group in budgets.items()}
+theirs = claims.printed("pacs").query("Backbone == 'resnet18'").set_index("Method")
+targets, MAIN = sorted(runs["target"].unique()), ("erm", "dascl", "gnndm")
+
+by_seed = plain[SHORT].groupby(["method", "target"])["accuracy"]
+freedom = int((by_seed.count() - 1).sum())
+spread = np.sqrt((by_seed.var(ddof=0) * by_seed.count()).sum() / freedom)
 
 
 def show_verdicts(verdicts):
@@ -76,6 +90,7 @@ def show_verdicts(verdicts):
 # ## In short
 
 # %% tags=["answer"]
+CLOSE = 1.5  # points from a published average that still count as reproducing it
 PRIMARY = [place for place, claim in enumerate(claims.CLAIMS) if claim.primary]
 
 
@@ -85,35 +100,94 @@ def primary(verdicts):
     return {row["Claim"].partition(" (")[0]: row for _, row in rows.iterrows()}
 
 
+def gap(own):
+    """Ours less the paper's. Both were tested on the same images, so only the seeds add luck."""
+    printed = theirs.loc[own["method"].iloc[0]]
+    gaps = [rows["accuracy"] - printed[target] for target, rows in own.groupby("target")]
+    if min(map(len, gaps)) > 1:
+        return pooled(gaps).interval()
+    error = spread * np.sqrt(sum(1 / len(each) for each in gaps)) / len(gaps)
+    return Estimate(np.mean([each.mean() for each in gaps]), error, freedom).interval()
+
+
+def closeness(own):
+    mean, low, high = gap(own)
+    if max(-low, high) <= CLOSE:
+        return f"comes within {CLOSE} points of its published average"
+    miss = f"is {abs(mean):.1f} points {'below' if mean < 0 else 'above'} its published average"
+    is_open = low <= CLOSE and high >= -CLOSE
+    return f"{miss}, and may or may not be within {CLOSE}" if is_open else miss
+
+
+ours = {
+    (method, budget): own
+    for method in MAIN
+    for budget, group in plain.items()
+    if len(own := group[group["method"] == method])
+}
+on_every_target = {key for key, own in ours.items() if own["target"].nunique() == len(targets)}
+fullest = LONG if {("erm", LONG), ("dascl", LONG)} <= on_every_target else SHORT
 say(
-    "On PACS, with a ResNet-18 and far less training than the papers',",
-    listing(f"“{text}” is {row['Verdict']}" for text, row in primary(found).items()) + ".",
+    f"With a ResNet-18 trained for {fullest}"
+    + (", as in DASCL's paper," if fullest == LONG else ", where the papers take 30 or more,"),
+    f"ERM {closeness(ours['erm', fullest])}; DASCL {closeness(ours['dascl', fullest])}.",
+    listing(
+        f"“{text}” is {row['Verdict']} (a lead of {row['Lead']})"
+        for text, row in primary(found[fullest]).items()
+    )
+    + ".",
 )
-for key, group in groups.items():
-    if key[1] == "resnet18" and (rows := primary(claims.verdicts(group))):
-        say(f"{claims.title(*key)}, in points of accuracy, on the runs that two methods share:")
-        for text, row in rows.items():
-            theirs, whole = row["Paper's"], row["Targets"] == "4"
-            where = "all four targets" if whole else f"{row['Targets']} of the four targets"
-            seeds = "as few as one seed" if row["Seeds"] == "1" else f"{row['Seeds']} seeds"
-            say(
-                f"“{text}” is {row['Verdict']}: {row['Means'].replace(' vs ', ' less ')} is a lead",
-                f"of {row['Lead']}, on {where}, with {seeds}.",
-                "" if theirs == "–" else f"The paper's lead is {theirs}.",
-                f"These runs could count on detecting {row['Detectable']}."
-                if row["Spread"] != "–"
-                else "That interval covers only the test images: a second seed could overturn it.",
-            )
+
+rows = []
+for method in MAIN:
+    *each, average = theirs.loc[method, [*targets, "Average"]]
+    rows.append([f"{method}, as published", f"{average:.2f}", "", *map("{:.2f}".format, each), ""])
+    for budget in (budget for budget in budgets if (method, budget) in ours):
+        own = ours[method, budget]
+        means = own.groupby("target")["accuracy"].mean().reindex(targets)
+        figures = [means.mean(skipna=False), *means]
+        average, *each = ("–" if np.isnan(figure) else f"{figure:.1f}" for figure in figures)
+        seeds = str(own["target"].value_counts().min())
+        rows.append([f"{method}, ours, {budget}", average, str(gap(own)), *each, seeds])
+table(pd.DataFrame(rows, columns=["Method", "Average", "Ours less theirs", *targets, "Seeds"]))
+
+apart = notebook.by_target(ours["erm", fullest]).loc["erm", targets] - theirs.loc["erm", targets]
+apart = apart.astype(float)
 say(
-    f"Another {len(old_runs)} rows come from old recipes, which were unfair to both papers. They",
-    "are being replaced. They stand apart near the end of this page, and enter no verdict above.",
+    "Those are accuracies (%) on the domain that is left out, with 95% intervals.",
+    f"Target by target, our ERM at {fullest} is between {signed(apart.min())} ({apart.idxmin()})",
+    f"and {signed(apart.max())} ({apart.idxmax()}) from the paper's.",
+    "None of our runs at the papers' own budget has finished, so this is no reproduction yet."
+    * (LONG not in budgets),
 )
+
+# %%
+for budget, verdicts in found.items():
+    for text, row in primary(verdicts).items():
+        printed, whole = row["Paper's"], row["Targets"] == "4"
+        where = "all four targets" if whole else f"{row['Targets']} of the four targets"
+        seeds = "as few as one seed" if row["Seeds"] == "1" else f"{row['Seeds']} seeds"
+        say(
+            f"At {budget}, “{text}” is {row['Verdict']}: {row['Means'].replace(' vs ', ' less ')}",
+            f"is a lead of {row['Lead']}, on {where}, with {seeds}.",
+            "" if printed == "–" else f"The paper's lead is {printed}.",
+            f"These runs could count on detecting {row['Detectable']}."
+            if row["Spread"] != "–"
+            else "That interval covers only the test images: a second seed could overturn it.",
+        )
+if LONG in budgets:
+    say(
+        "“Ours less theirs” is on the targets that a row has. With one seed, its interval assumes",
+        "that long runs vary as much as short ones do.",
+        "DDMN and GNNDM get the same 30 epochs as the others, with AdamW, and not the 200 epochs of"
+        " LARS in their authors' later code." * bool(cut[at_length].any()),
+    )
 
 # %% [markdown]
 # ## The methods
 
 # %%
-table(claims.glossary([*runs["method"], *old_runs["method"]]))
+table(claims.glossary(runs["method"]))
 
 # %% [markdown]
 # ## Accuracy
@@ -123,52 +197,99 @@ table(claims.glossary([*runs["method"], *old_runs["method"]]))
 # only the seeds that two methods share, so it can differ from the gap between two averages here.
 
 # %%
-table(claims.scores(plain))
+for budget, group in plain.items():
+    say(f"ResNet-18, at {budget}:")
+    is_whole = group["target"].nunique() == len(targets)
+    table(claims.scores(group).drop(columns=[] if is_whole else ["Average", "Worst"]))
 
-# %% alt="Each method's accuracy on each of the four targets, with a dot for each seed"
-methods = list(plain["method"].unique())
+# %% alt="Each method's accuracy on each target after 2 epochs, with a dot for each seed"
+short = plain[SHORT]
+methods = list(short["method"].unique())
 _, axes = plt.subplots(1, len(targets), figsize=(7.5, 1.1 + 0.28 * len(methods)), sharey=True)
 for ax, target in zip(axes, targets, strict=True):
-    own = plain[plain["target"] == target]
+    own = short[short["target"] == target]
     colours = own["method"].map(plots.method_colour)
     ax.scatter(own["accuracy"], own["method"].map(methods.index), c=colours, alpha=0.75, lw=0)
     ax.axvline(own.loc[own["method"] == "erm", "accuracy"].mean(), c=plots.GREY, lw=1, zorder=0)
     middle = (own["accuracy"].min() + own["accuracy"].max()) / 2
-    reach = 2 + plain.groupby("target")["accuracy"].agg(np.ptp).max() / 2
+    reach = 2 + short.groupby("target")["accuracy"].agg(np.ptp).max() / 2
     right = min(100, middle + reach)  # every panel has the same scale
     ax.set(title=target, xlim=(right - 2 * reach, right))
 axes[0].set_yticks(range(len(methods)), methods)
 axes[0].set_ylim(len(methods) - 0.5, -0.5)
-axes[0].figure.supxlabel("Accuracy (%). A dot is one seed, and the line is ERM's mean.", size=10)
+caption = f"Accuracy (%) at {SHORT}. A dot is one seed, and the line is ERM's mean."
+axes[0].figure.supxlabel(caption, size=10)
 plt.show()
-
-variances = plain.groupby(["method", "target"])["accuracy"].var().dropna()
-if len(variances):
-    spread = np.sqrt(variances.mean())
-    say(
-        f"From seed to seed, one target's score has a standard deviation of {spread:.1f} points.",
-        f"So with one seed each, two equally good methods can differ by {2 * spread * 2**0.5:.0f}",
-        f"points on a target, or by {spread * 2**0.5:.0f} in the average of four.",
-    )
+say(
+    f"From seed to seed, one target's score has a standard deviation of {spread:.1f} points. So",
+    f"with one seed each, two equally good methods can differ by {2 * spread * 2**0.5:.0f} points",
+    f"on a target, or by {spread * 2**0.5:.0f} in the average of four.",
+)
 
 # %% [markdown]
-# For comparison, these are **the papers' own numbers** for ResNet-18. They are not ours. A paper's
-# lead comes from these columns, for the targets that we have run.
+# These are **the papers' own numbers** for ResNet-18, with the rivals that they quote. None is
+# ours, and of the rivals we have built only MMLD. Each paper has its own figure for ERM, and we use
+# DASCL's. A paper's lead comes from these columns, for the targets that we have run.
 
 # %%
-theirs = claims.printed("pacs").query("Backbone == 'resnet18'").drop(columns="Backbone")
-table(theirs.rename(columns={"Method": "As published"}), 2)
+RIVALS = [
+    ("erm", "GNNDM 1", 77.65, 75.36, 95.12, 69.08, 79.30),
+    ("JiGen", "GNNDM 1", 79.42, 75.25, 96.03, 71.35, 80.51),
+    ("CSD", "GNNDM 1", 79.79, 75.04, 95.45, 72.46, 80.69),
+    ("D-SAM", "GNNDM 1", 77.33, 72.43, 95.30, 77.83, 80.72),
+    ("MASF", "GNNDM 1", 80.29, 77.17, 94.99, 71.69, 81.03),
+    ("Epi-FCR", "GNNDM 1", 82.10, 77.00, 93.90, 73.00, 81.50),
+    ("MetaReg", "GNNDM 1", 83.70, 77.20, 95.50, 70.30, 81.70),
+    ("DDAIG", "GNNDM 1", 84.20, 78.10, 95.30, 74.70, 83.10),
+]
+quoted = [*theirs.drop(columns="Backbone").itertuples(name=None), *RIVALS]
+quoted = pd.DataFrame(quoted, columns=["As published", "Table", *targets, "Average"])
+table(quoted.sort_values("Average"), 2)
 
-# %%
-for key, group in groups.items():
-    if key[2] == "paper":
-        say(
-            f"Ours, at the papers' own budget: {claims.title(*key)}.",
-            "With no second seed, a lead's interval covers only the test images, and is too narrow."
-            * (group["seed"].nunique() == 1),
-        )
-        table(claims.scores(group))
-        show_verdicts(claims.verdicts(group))
+# %% [markdown]
+# ## Do short runs predict long ones?
+#
+# A short run is of use if it ranks the methods as a long one would. Below, a line joins a method's
+# means wherever it has run at both budgets, and lines that cross are a warning. The budgets also
+# differ in optimiser, image size and which layers learn, so a slope is not the effect of length
+# alone. The hollow diamonds are the papers' own figures.
+
+# %% alt="Accuracy against training budget for ERM, DASCL and GNNDM, beside the published figures"
+figure, axes = plt.subplots(1, len(targets), figsize=(7.5, 3.3), sharey=True)
+for ax, target in zip(axes, targets, strict=True):
+    for place, method in enumerate(MAIN):
+        colour, aside, means = plots.method_colour(method), 0.12 * (place - 1), {}
+        for at, budget in enumerate((SHORT, LONG)):
+            own = ours.get((method, budget), short[:0])
+            if len(scores := own.loc[own["target"] == target, "accuracy"]):
+                ax.scatter([at + aside] * len(scores), scores, 9, colour, alpha=0.5, lw=0)
+                means[at + aside] = scores.mean()
+        ax.plot(list(means), list(means.values()), "o-", c=colour, ms=4.5, label=method)
+        ax.plot(2 + aside, theirs.loc[method, target], "D", c=colour, ms=5, mfc="white")
+    ax.axvspan(1.5, 2.5, color="#eceef1", lw=0, zorder=0)
+    ax.set(title=target, xlim=(-0.5, 2.5), xticks=range(3), xticklabels=["2", "30", "theirs"])
+    ax.set_xlabel("Epochs")
+axes[0].set_ylabel("Accuracy (%)")
+figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+plt.show()
+
+scores = pd.concat(ours, names=["arm", "budget"])[["target", "accuracy"]].reset_index()
+scores = scores.pivot_table("accuracy", ["arm", "target"], "budget")
+leads = scores.drop("erm").sub(scores.loc["erm"], level="target")
+if LONG in budgets:
+    change = (scores[LONG] - scores[SHORT]).dropna()
+    say(
+        f"The long runs score {signed(change.mean())} points against the short ones on average,",
+        f"and from {signed(change.min())} to {signed(change.max())} for one method on one target.",
+    )
+if LONG in budgets and len(both := leads.dropna()):
+    say(
+        f"A lead over ERM keeps its sign in {(both.prod(axis=1) > 0).sum()} of {len(both)} cases.",
+        f"It moves by {(both[LONG] - both[SHORT]).abs().mean():.1f} points on average, where one",
+        f"seed's luck alone would move it by {2 * spread / np.sqrt(np.pi):.1f}.",
+    )
+else:
+    say("We cannot say yet: that takes long runs of ERM and of another method, on one target.")
 
 # %% [markdown]
 # ## Was the trial fair?
@@ -178,24 +299,31 @@ for key, group in groups.items():
 # test](02_realism.ipynb) derives from each set of sources.
 
 # %%
-derived = json.loads((PUBLISHED / "pacs-policies.json").read_bytes())["laptop"]
-policies = {"Baseline": next(iter(derived.values()))["conservative"]}
-policies |= {f"Without {target}": derived[target]["tuned"] for target in sorted(derived)}
-table(notebook.policy_table(policies).drop(columns="Unit"))
+derivations = json.loads((PUBLISHED / "pacs-policies.json").read_bytes())
+for budget in budgets:
+    if derived := derivations.get(PROFILES[budget]):
+        policies = {"Baseline": next(iter(derived.values()))["conservative"]}
+        policies |= {f"Without {target}": derived[target]["tuned"] for target in sorted(derived)}
+        say(f"At {budget}:")
+        table(notebook.policy_table(policies).drop(columns="Unit"))
 
 # %% [markdown]
 # Second, every method should fit the *sources* about equally well. These are seed 0's scores on
 # source validation, by the domain that is left out.
 
 # %%
-fitted = notebook.by_target(plain[plain["seed"] == 0], "val_score")
-table(fitted.rename_axis("Method").reset_index(), 2)
-behind = fitted["Average"]["dascl"] - fitted["Average"]["ddmn"]
-say(
-    f"With the same augmentation and steps, DDMN is {abs(behind):.1f} points",
-    f"{'behind' if behind > 0 else 'ahead of'} DASCL before either meets a new domain.",
-    "Pairs may teach more slowly than labels, which would count against GNNDM." * bool(behind > 1),
-)
+for budget, group in plain.items():
+    fitted = notebook.by_target(group[group["seed"] == 0], "val_score")
+    say(f"At {budget}:")
+    table(fitted.rename_axis("Method").reset_index(), 2)
+    if {"dascl", "ddmn"} <= set(fitted.index):
+        behind = (fitted.loc["dascl"] - fitted.loc["ddmn"]).drop("Average").mean()
+        say(
+            f"With as many steps, DDMN is {abs(behind):.1f} points",
+            f"{'behind' if behind > 0 else 'ahead of'} DASCL before either meets a new domain.",
+            "Pairs may teach more slowly than labels, which would count against GNNDM."
+            * bool(behind > 1),
+        )
 
 # %% [markdown]
 # ## The verdict on each claim
@@ -212,18 +340,26 @@ say(
 # DASCL's, unless the claim is GNNDM's.
 
 # %% alt="The lead behind each claim, with its interval and the paper's lead"
-show_verdicts(found)
-claims.draw(found)
-plt.show()
-untested = found["Claim"].drop(found.dropna().index)
-if len(untested):
-    say(f"The runs for the other {len(untested)} claims have not been made with these recipes.")
+for budget in PROFILES:
+    if not (tested := len(found[budget].dropna()) if budget in found else 0):
+        say(f"At {budget}, no claim has been tested yet.")
+        continue
+    say(
+        f"At {budget}, {tested} of the {len(claims.CLAIMS)} claims have been tested.",
+        "With no second seed, a lead's interval covers only the test images, and is too narrow."
+        * (budgets[budget]["seed"].nunique() == 1),
+    )
+    show_verdicts(found[budget])
+    claims.draw(found[budget])
+    plt.show()
 
 # %%
 in_claims = {arm for claim in claims.CLAIMS for arm in (claim.winner, claim.loser)}
-if len(rivals := claims.against_erm(plain, [name for name in methods if name not in in_claims])):
-    say("The methods from outside the two papers, against ERM. These rows share one 5% risk.")
-    table(rivals)
+for budget, group in plain.items():
+    others = [method for method in group["method"].unique() if method not in in_claims]
+    if len(rivals := claims.against_erm(group, others)):
+        say(f"Methods from outside the two papers, at {budget}. These rows share one 5% risk.")
+        table(rivals)
 
 # %% [markdown]
 # ## On a frozen DINOv2
@@ -236,7 +372,7 @@ if len(rivals := claims.against_erm(plain, [name for name in methods if name not
 # all four styles, and all four targets' scores were in view while the adapter was designed.
 
 # %%
-table(claims.scores(frozen))
+table(claims.scores(frozen := groups["pacs", "dinov2-small", "laptop"]))
 show_verdicts(claims.verdicts(frozen))
 
 # %% [markdown]
@@ -244,7 +380,8 @@ show_verdicts(claims.verdicts(frozen))
 #
 # SigLIP-base learnt to match pictures with captions, so it can also read the seven class names.
 # `erm+names` adds that reading to ERM's classifier, with a weight that held-out sources choose. The
-# recipe was settled on Office-31, and not changed after these scores were seen.
+# recipe was settled on Office-31, after a pilot of this backbone on a sample of all four targets,
+# and was not changed once these scores were seen.
 #
 # **These rows do not compare with ResNet-18's either.** They measure what the web's pictures of
 # dogs and guitars have taught the backbone, in every style, and hardly a move to an unseen one.
@@ -257,30 +394,12 @@ change = means.loc["erm+names"] - means.loc["erm"]
 say(f"The names do worst on {change.idxmin()}, with a change of {signed(change.min())} points.")
 
 # %% [markdown]
-# ## Rows from the old recipes
-#
-# **These rows are being replaced**, and so are the features in the next two sections, which come
-# from them. Their tuned policy was gentler than the baseline's, because a half-trained reference
-# model derived it. Their DDMN began from a random projection, and was still underfitted at the end.
-# `erm`, `erm+cl` and `mmld` use neither, so their rows above serve here too.
-
-# %%
-unchanged = runs[~runs["method"].isin(old_runs["method"]) & (runs["profile"] == "laptop")]
-for key, group in claims.groups(pd.concat([unchanged, old_runs])).items():
-    if len(old := group[group["run_id"].isin(old_runs["run_id"])]):
-        say(f"Old recipes, being replaced: {claims.title(*key)}.")
-        table(claims.scores(old))
-    if key[1:] == ("resnet18", "laptop"):
-        show_verdicts(claims.verdicts(group))
-        average = notebook.by_target(group.query("variant == ''"))["Average"]
-
-# %% [markdown]
 # ## Did the domains move closer?
 #
 # Both papers explain their gains by features in which the domains look alike. The **A-distance**
 # measures that: it is 0 when a linear classifier cannot tell two domains apart, and 2 when it never
 # errs. We draw equally many images of each class, so that class shares give nothing away. These
-# are seed 0's features under the old recipes, of images that no network trained on.
+# are one seed's features at 2 epochs, of images that no network trained on.
 
 # %% alt="The A-distance between each pair of domains, for ERM, DASCL and DDMN"
 distances = pd.read_csv(PUBLISHED / "pacs-a-distances.csv")
@@ -316,14 +435,14 @@ say(
     f"interval over the four folds, {lead.low:.2g} to {lead.high:.2g}). By the rule of every other",
     f"claim, that is {claims.rule(lead)}.",
 )
-closest = by_pair.mean().idxmin()
+average = notebook.by_target(short[short["run_id"].isin(distances["run_id"])])["Average"]
 say(
     "With DASCL's features, a linear classifier still names the domain of",
     f"{50 + 25 * by_pair['dascl'].mean():.0f}% of a pair's images, where guessing gets 50%.",
-    f"The smallest distances are {closest}'s, whose average accuracy under the old recipes is",
-    f"{average[closest]:.1f}, against ERM's {average['erm']:.1f}.",
-    "Its features are narrower, which by itself leaves a domain less room to show."
-    * (closest == "ddmn"),
+    f"DDMN's distances average {by_pair['ddmn'].mean():.2f} against ERM's",
+    f"{by_pair['erm'].mean():.2f}, and its accuracy with this seed is {average['ddmn']:.1f}",
+    f"against {average['erm']:.1f}. Its features are narrower, which by itself leaves a domain",
+    "less room to show.",
 )
 
 # %% [markdown]
@@ -348,8 +467,8 @@ plt.show()
 # ## Does GNNDM's search help?
 #
 # GNNDM replaces each target feature by the nearest one that a generator of source features, a
-# variational autoencoder (VAE), can make. Its paper reports only the whole pipeline. Here seed 0's
-# features, from the old recipe, stay fixed, and only their use varies; the last row is a different
+# variational autoencoder (VAE), can make. Its paper reports only the whole pipeline. Here the same
+# seed's features at 2 epochs stay fixed, and only their use varies; the last row is a different
 # network. A prediction is **fixed** if the classifier alone had it wrong and the variant has it
 # right, and **broken** the other way round. The intervals cover only the test images.
 
@@ -371,10 +490,10 @@ say(
 # %% [markdown]
 # ## Limits
 #
-# - No run consults its target. But **we saw targets' scores while settling the ResNet-18 recipes**,
+# - No run consults its target. But **we saw targets' scores while settling the 2-epoch recipes**,
 #   which flatters those scores. Sketch was the development target, and art painting prompted one
-#   change. The present recipes for the realism test and DDMN were settled on source validation, but
-#   with two pilots on sketch and every old row in view.
+#   change. The realism test and DDMN were settled on source validation, but with four pilots on
+#   sketch in view, and an earlier recipe's scores on every target.
 # - A verdict on one seed is provisional: it assumes that its methods vary as much as the others do.
 #   For the search against its own classifier, which share a network, that is far too cautious.
 # - The runs come from several processors, in float32 and in bfloat16. That moves a score about as
@@ -386,10 +505,9 @@ say(
 
 # %%
 say(
-    f"Apart from the old recipes', this page rests on {len(runs)} runs:",
+    f"This page rests on {len(runs)} runs:",
     listing(f"{count} on {device}" for device, count in runs["device"].value_counts().items())
     + ".",
-    "None is at the papers' own budget yet." * ("paper" not in set(runs["profile"])),
 )
 
 # %% [markdown]

@@ -1,4 +1,4 @@
-"""Rebuild the pages in reports/ and the README's table. It opens no data set but digits."""
+"""Rebuild the pages in reports/ and the README's results. It opens no data set but digits."""
 
 import argparse
 import re
@@ -25,6 +25,7 @@ from dgutils.data.results import PUBLISHED, ROOT, read_results
 
 REPORTS = ROOT / "reports"
 BATCHES = {"pacs": "pacs-report", "tour": "tour"}
+WRITTEN = r"(?s)(?<=<!-- `make publish` writes from here -->\n\n).*(?=\n\n<!-- to here -->)"
 FOOTER = "*`make publish` writes this page, from [its notebook](../notebooks/pacs_report.py).*"
 
 
@@ -34,15 +35,16 @@ def markdown_table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def headline() -> str:
-    """The README's table: each method as it comes, with an interval on the average alone."""
+    """The README's results: how the PACS report opens, and then every method's average."""
+    answer = (REPORTS / "README.md").read_text(encoding="utf-8").partition("## In short\n\n")[2]
     runs = read_results(PUBLISHED / "pacs.csv").query("profile == 'laptop' and variant == ''")
-    rows = []
+    rows = [["Backbone", "Average accuracy at `laptop`, best first (seeds)"]]
     for (_, backbone, _), group in claims.groups(runs).items():
-        scores = claims.scores(group).drop(columns="Worst")
-        for method, *targets, average, seeds in scores.to_numpy():
-            means = (cell.split()[0] for cell in targets)
-            rows.append([backbone, f"`{method}`", *means, average, seeds])
-    return markdown_table([["Backbone", *scores.columns], *rows])
+        scores = claims.scores(group).query("Average != '–'")
+        means = scores["Average"].str.split().str[0].astype(float).sort_values(ascending=False)
+        named = (f"`{scores.Method[at]}` {mean} ({scores.Seeds[at]})" for at, mean in means.items())
+        rows.append([backbone, ", ".join(named)])
+    return "\n\n".join([*answer.split("\n\n")[:3], markdown_table(rows)])
 
 
 def build(batch: PageBatch, folder: Path) -> None:
@@ -122,7 +124,7 @@ def summary(figures: Path) -> str:
 def write_markdown() -> None:
     (REPORTS / "README.md").write_text(summary(REPORTS / "figures"), encoding="utf-8")
     text = (ROOT / "README.md").read_text(encoding="utf-8")
-    text = re.sub(r"(?m)^\| Backbone \| Method .*(\n\|.*)*", lambda _: headline(), text)
+    text = re.sub(WRITTEN, lambda _: headline(), text)
     (ROOT / "README.md").write_text(text, encoding="utf-8")
 
 

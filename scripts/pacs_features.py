@@ -1,4 +1,4 @@
-"""Publish what the PACS report needs from seed 0's features, so that it builds without the runs."""
+"""Publish what the PACS report needs of one seed's features, so that it builds without runs."""
 
 import argparse
 import tempfile
@@ -11,6 +11,7 @@ from dgutils import cli
 from dgutils.data.results import PUBLISHED
 
 PICTURED = ("photo", "sketch")  # the target in DASCL's figures, and the farthest one
+SEED = 2
 
 
 def tables(notebook: str, data: str, targets: str, *names: str) -> list[pd.DataFrame]:
@@ -18,6 +19,7 @@ def tables(notebook: str, data: str, targets: str, *names: str) -> list[pd.DataF
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch)
         arguments = [f"--data={data}", f"--out={out}", f"--set=targets={targets}"]
+        arguments.append(f"--set=seeds={SEED}")
         if status := cli.main(["run", notebook, *arguments]):
             raise SystemExit(status)
         files = [out / "results.csv", *(out / "tables" / f"{name}.csv" for name in names)]

@@ -2,22 +2,23 @@
 
 import json
 import re
+import runpy
 import shutil
 from importlib import import_module
 from urllib.parse import unquote
 
+import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 from samples import assert_goes_beyond
 
-from dgutils import notebook
+from dgutils import claims, notebook
 from dgutils.augment import FIXED_POLICIES
 from dgutils.batch.notebook_files import SHIPPED
 from dgutils.data.results import OUT_VARIABLE, PUBLISHED, ROOT, read_results
 from dgutils.experiment.reference import read_derivation
 
 RUNS = read_results(PUBLISHED / "pacs.csv")
-OLD_RUNS = read_results(PUBLISHED / "pacs-old-recipes.csv")
 REPORTS = ROOT / "reports"
 
 
@@ -28,10 +29,11 @@ def script(monkeypatch):
 
 
 def test_each_published_accuracy_follows_from_its_predictions():
-    runs = pd.concat([RUNS, OLD_RUNS])
-    assert runs["run_id"].is_unique
-    recomputed = [100 * correct.mean() for correct in runs["correct"]]
-    assert recomputed == pytest.approx(runs["accuracy"].tolist(), abs=1e-3)
+    assert RUNS["run_id"].is_unique
+    recomputed = [100 * correct.mean() for correct in RUNS["correct"]]
+    assert recomputed == pytest.approx(RUNS["accuracy"].tolist(), abs=1e-3)
+    whole = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
+    assert RUNS["correct"].map(len).equals(RUNS["target"].map(whole))
 
 
 def test_the_table_on_office_31_follows_from_the_trials_that_were_chosen(tmp_path, monkeypatch):
@@ -72,16 +74,17 @@ def test_every_tuned_policy_goes_beyond_the_baselines_and_has_its_derivation():
 
 def test_the_features_are_those_of_published_runs():
     distances = pd.read_csv(PUBLISHED / "pacs-a-distances.csv")
-    assert set(distances["run_id"]) <= {*RUNS["run_id"], *OLD_RUNS["run_id"]}
+    assert set(distances["run_id"]) <= set(RUNS["run_id"])
+    [seed] = set(RUNS.merge(distances["run_id"])["seed"])
     search = pd.read_csv(PUBLISHED / "pacs-search-ablation.csv", index_col="Variant")
-    first = OLD_RUNS.query("backbone == 'resnet18' and profile == 'laptop' and seed == 0")
-    accuracy = first.query("variant == ''").set_index(["method", "target"])["accuracy"]
+    same = RUNS.query(f"backbone == 'resnet18' and profile == 'laptop' and seed == {seed}")
+    accuracy = same.query("variant == ''").set_index(["method", "target"])["accuracy"]
     for method, ending in {"ddmn": "(ddmn)", "gnndm": "(gnndm)", "erm+aug": "augmentation"}.items():
         [row] = search[search.index.str.endswith(ending)][accuracy[method].index].to_numpy()
         assert row == pytest.approx(accuracy[method].to_numpy(), abs=0.01)
 
 
-def test_the_queue_leads_with_the_papers_table_and_replaces_every_old_row(script):
+def test_the_queue_leads_with_the_papers_table_and_knows_every_published_row(script):
     queue, results = script("pacs_queue"), script("publish_results")
     tasks = [*queue.tasks(), *queue.extra_tasks()]
     assert [task.row_key("dascl")[1::3] for task in tasks[:3]] == [
@@ -92,8 +95,7 @@ def test_the_queue_leads_with_the_papers_table_and_replaces_every_old_row(script
     keys = [task.row_key(method) for task in tasks for method in task.missing([])]
     assert len(keys) == len(set(keys))
     # A key that the queue spelt differently from a real row would be trained for ever.
-    for file in (results.FILE, PUBLISHED / "pacs-old-recipes.csv"):
-        assert set(map(results.key, results.rows(file))) <= set(keys)
+    assert set(map(results.key, results.rows(results.FILE))) <= set(keys)
 
 
 def test_the_queue_publishes_each_run_as_it_ends_and_goes_on_after_a_kill(
@@ -155,6 +157,45 @@ def test_the_rendered_reports_are_whole_and_hold_no_private_path():
             re.findall(r'(?s)</table>(\s|</div>)*<p class="files', text)
         )
         assert text.count("<figure>") == text.count(">PDF</a></p></figure>"), page
+
+
+def report_with(extra, monkeypatch):
+    """What the PACS report says when these made-up rows stand for all those at `paper`."""
+    said, runs = [], pd.concat([RUNS.query("profile == 'laptop'"), extra], ignore_index=True)
+    monkeypatch.setattr("dgutils.results.read_results", lambda _: runs)
+    monkeypatch.setattr(notebook, "say", lambda *parts: said.append(" ".join(parts)))
+    monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
+    with plt.rc_context():
+        runpy.run_path(str(SHIPPED / "pacs_report.py"))
+    return said
+
+
+def long_runs(**above_published):
+    printed = claims.printed("pacs").query("Backbone == 'resnet18'").set_index("Method")
+    runs = RUNS.query("backbone == 'resnet18' and profile == 'laptop' and variant == ''")
+    runs = runs[runs["method"].isin(above_published) & (runs["seed"] == 0)]
+    scores = [
+        printed.loc[r.method, r.target] + above_published[r.method] for r in runs.itertuples()
+    ]
+    variant = runs["method"].map({"gnndm": "epochs=30; optimizer=adamw"}).fillna("")
+    return runs.assign(profile="paper", accuracy=scores, variant=variant, run_id="made up")
+
+
+@pytest.mark.slow
+def test_the_report_answers_from_the_long_runs_once_they_cover_every_target(monkeypatch):
+    said = report_with(long_runs(erm=0, dascl=-1.6, gnndm=-5), monkeypatch)
+    assert "for 30 epochs, as in DASCL's paper, ERM comes within 1.5 points of" in said[0]
+    assert "DASCL is 1.6 points below its published average, and may or may not be" in said[0]
+    assert "“GNNDM beats ERM” is reversed" in said[0]
+    assert any("keeps its sign in" in text and "of 8 cases" in text for text in said)
+
+
+@pytest.mark.slow
+def test_one_long_run_is_shown_but_does_not_answer_for_the_rest(monkeypatch):
+    said = report_with(long_runs(erm=0).query("target == 'sketch'"), monkeypatch)
+    assert "trained for 2 epochs" in said[0]
+    assert any(text.startswith("The long runs score") for text in said)
+    assert "At 30 epochs, no claim has been tested yet." in said
 
 
 @pytest.mark.slow
