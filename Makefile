@@ -7,7 +7,7 @@ STAMP := .venv/installed
 report: venv
 	$(BIN)/dgutils run tour $(ARGS)
 
-# Rewrites the committed pages in reports/, and the README's table.
+# Rewrites the committed pages in reports/, and the README's results.
 publish: venv
 	$(BIN)/python scripts/build_reports.py $(ARGS)
 
