@@ -353,13 +353,47 @@ for budget in PROFILES:
     claims.draw(found[budget])
     plt.show()
 
-# %%
+# %% [markdown]
+# ## Does any other method beat ERM?
+#
+# `dascl++` is our own variation on DASCL. The rest are [the field's usual
+# rivals](11_rivals.ipynb), with ERM's augmentation, steps and optimiser. **They keep their default
+# settings**, so a poor score here need not be the best that a method can do. All but `mixstyle` and
+# `swad` also draw equally from each source, which ERM does not, and a lead may come from that.
+#
+# Try enough methods, and one will win by luck. So these leads share one 5% risk, and their
+# intervals are wider than each would be alone.
+
+# %% alt="Each other method's accuracy less ERM's with the same seed, on each target"
 in_claims = {arm for claim in claims.CLAIMS for arm in (claim.winner, claim.loser)}
 for budget, group in plain.items():
-    others = [method for method in group["method"].unique() if method not in in_claims]
-    if len(rivals := claims.against_erm(group, others)):
-        say(f"Methods from outside the two papers, at {budget}. These rows share one 5% risk.")
-        table(rivals)
+    accuracy = group.pivot(index=["target", "seed"], columns="method", values="accuracy")
+    gains = accuracy.sub(accuracy["erm"], axis=0).groupby("target").mean().reindex(targets)
+    gains = gains.drop(columns=list(in_claims), errors="ignore").dropna(axis=1)
+    if gains.empty:
+        continue
+    gains = gains[gains.mean().sort_values(ascending=False).index]
+    rivals = claims.against_erm(group, gains.columns).drop(columns="Interval covers")
+    rivals["Seeds"] = accuracy.groupby("target").count().min()[gains.columns].to_numpy()
+    table(rivals)
+    ahead, behind = (rivals.query("Verdict == @word").Method for word in ("supported", "reversed"))
+    say(
+        f"At {budget}, of these {len(rivals)} methods, {listing(ahead) if len(ahead) else 'none'}",
+        "can be said to beat ERM, and",
+        f"{listing(behind) if len(behind) else 'none'} to lose to it.",
+    )
+
+    size = 7.5, 1.1 + 0.28 * len(rivals)
+    figure, axes = plt.subplots(1, len(targets), figsize=size, sharex=True, sharey=True)
+    for ax, (target, own) in zip(axes, gains.iterrows(), strict=True):
+        luck = 2 * spread * 2**0.5
+        ax.axvspan(-luck, luck, color="#eceef1", lw=0, zorder=0)
+        ax.axvline(0, c=plots.GREY, lw=1, zorder=1)
+        ax.scatter(own, own.index, c=own.index.map(plots.method_colour), zorder=2)
+        ax.set(title=target, ylim=(len(own) - 0.5, -0.5))
+    caption = "Points gained over ERM. With one seed, luck alone can reach the band's edge."
+    figure.supxlabel(caption, size=10)
+    plt.show()
 
 # %% [markdown]
 # ## On a frozen DINOv2
