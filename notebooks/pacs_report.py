@@ -361,8 +361,8 @@ for budget in PROFILES:
 # settings**, so a poor score here need not be the best that a method can do. All but `mixstyle` and
 # `swad` also draw equally from each source, which ERM does not, and a lead may come from that.
 #
-# Try enough methods, and one will win by luck. So these leads share one 5% risk, and their
-# intervals are wider than each would be alone.
+# Try enough methods, and one will win by luck. So these leads share one 5% risk, which widens
+# their intervals.
 
 # %% alt="Each other method's accuracy less ERM's with the same seed, on each target"
 in_claims = {arm for claim in claims.CLAIMS for arm in (claim.winner, claim.loser)}
@@ -394,6 +394,16 @@ for budget, group in plain.items():
     caption = "Points gained over ERM. With one seed, luck alone can reach the band's edge."
     figure.supxlabel(caption, size=10)
     plt.show()
+
+# %%
+own_method = short[short["method"].isin(["dascl++", "erm"])]
+in_view = own_method["target"].isin(["art_painting", "sketch"])
+seen, unseen = (claims.judge(own_method[part], "dascl++", "erm") for part in (in_view, ~in_view))
+say(
+    "Our own method calls for the most doubt, since we saw its scores on art painting and sketch",
+    f"while designing it. On those two targets it leads ERM by {seen['Lead']}. On cartoon and",
+    f"photo, the lead is {unseen['Lead']}.",
+)
 
 # %% [markdown]
 # ## On a frozen DINOv2
@@ -527,7 +537,8 @@ say(
 # - No run consults its target. But **we saw targets' scores while settling the 2-epoch recipes**,
 #   which flatters those scores. Sketch was the development target, and art painting prompted one
 #   change. The realism test and DDMN were settled on source validation, but with four pilots on
-#   sketch in view, and an earlier recipe's scores on every target.
+#   sketch in view, and an earlier recipe's scores on every target. SWAD got its paper's learning
+#   rate after we had seen it do badly with ERM's, on the targets as well as on source validation.
 # - A verdict on one seed is provisional: it assumes that its methods vary as much as the others do.
 #   For the search against its own classifier, which share a network, that is far too cautious.
 # - The runs come from several processors, in float32 and in bfloat16. That moves a score about as

@@ -77,7 +77,12 @@ class AveragingNetwork(Network):
 
 def _tuning(situation: Situation) -> dict[str, Any]:
     # A rate that falls to nothing would leave nothing to average.
-    return {"schedule": "constant"} | ({"evaluations": 20} if situation.profile == "laptop" else {})
+    values: dict[str, Any] = {"schedule": "constant"}
+    if situation.profile == "laptop":
+        values["evaluations"] = 20
+        if not situation.frozen and situation.backbone != "small-cnn":
+            values["lr"] = 5e-5  # the paper's: ERM's peak, with no warm-up, ruins pretrained layers
+    return values
 
 
 SWAD = Method(

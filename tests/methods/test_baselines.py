@@ -12,6 +12,7 @@ from samples import small
 from dgutils import UserError
 from dgutils.methods import BUILT_IN, coral, dann, groupdro, irm, mixstyle, mixup, swad, vrex
 from dgutils.methods.penalties import Penalised
+from dgutils.settings.run_plan import read_plan
 from dgutils.training import checkpoint, divergence, fit
 from dgutils.training.feeding import Batch
 
@@ -138,6 +139,23 @@ def test_swad_averages_every_step_of_the_valley(monkeypatch):
         network.validate(sources)
     assert "mean of 10 steps" in network.select_weights(sources)
     assert network.head.bias.tolist() == pytest.approx([7.5, 7.5])  # of steps 3 to 12
+
+
+@pytest.mark.parametrize(
+    ("backbone", "profile", "changes", "rate"),
+    [
+        ("resnet18", "laptop", {}, 5e-5),
+        ("resnet50", "laptop", {}, 5e-5),
+        ("resnet18", "laptop", {"lr": 2e-4}, 2e-4),
+        ("resnet18", "paper", {}, 1e-3),
+        ("dinov2-small", "laptop", {}, 3e-3),
+        ("small-cnn", "laptop", {}, 8e-3),
+    ],
+)
+def test_swad_has_no_warm_up_so_spares_pretrained_layers_the_peak(backbone, profile, changes, rate):
+    plan = read_plan("pacs", backbone, profile, settings=changes, known_methods=BUILT_IN)
+    settings = plan.settings_for(BUILT_IN["swad"])
+    assert (settings.schedule, settings.lr) == ("constant", rate)
 
 
 OFF = {name: {"weight": 0} for name in ("coral", "dann", "irm", "vrex")}
