@@ -31,6 +31,7 @@ SEEDS = (0, 1, 2)
 HEADLINE, SEARCHING = ("erm", "dascl"), ("ddmn", "gnndm")  # the second of each needs the first
 WITH_EVERY_SEED = (HEADLINE, SEARCHING, ("erm+aug",), ("dascl++",))
 BASELINES = ("coral", "swad", "mixstyle", "mixup", "dann", "vrex", "groupdro", "irm")
+SAME_SAMPLER = {"sampler": "balanced"}  # which six of those use, and ERM does not
 ON_FROZEN = ("erm", "erm+cl", "dascl", *SEARCHING)
 ABLATIONS = (
     ("dascl", {"policy": "strong"}),
@@ -80,6 +81,7 @@ def tasks() -> Iterator[Task]:
         yield Task("laptop", [method], "sketch", settings=changes)
     yield from (Task("paper", HEADLINE, target) for target in ("cartoon", "photo"))
     yield from (Task("laptop", [name], target) for name, target in product(BASELINES, TARGETS))
+    yield from (Task("laptop", ["erm"], target, settings=SAME_SAMPLER) for target in TARGETS)
     yield Task("paper", SEARCHING, "sketch", settings=EQUAL_BUDGET)
 
 
