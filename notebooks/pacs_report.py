@@ -79,6 +79,7 @@ targets, MAIN = sorted(runs["target"].unique()), ("erm", "dascl", "gnndm")
 by_seed = plain[SHORT].groupby(["method", "target"])["accuracy"]
 freedom = int((by_seed.count() - 1).sum())
 spread = np.sqrt((by_seed.var(ddof=0) * by_seed.count()).sum() / freedom)
+luck = 2 * spread * 2**0.5  # two standard deviations of the gap between two runs on one target
 
 
 def show_verdicts(verdicts):
@@ -222,8 +223,8 @@ axes[0].figure.supxlabel(caption, size=10)
 plt.show()
 say(
     f"From seed to seed, one target's score has a standard deviation of {spread:.1f} points. So",
-    f"with one seed each, two equally good methods can differ by {2 * spread * 2**0.5:.0f} points",
-    f"on a target, or by {spread * 2**0.5:.0f} in the average of four.",
+    f"with one seed each, two equally good methods can differ by {luck:.0f} points on a target,",
+    f"or by {luck / len(targets) ** 0.5:.0f} in the average of four.",
 )
 
 # %% [markdown]
@@ -358,8 +359,7 @@ for budget in PROFILES:
 #
 # `dascl++` is our own variation on DASCL. The rest are [the field's usual
 # rivals](11_rivals.ipynb), with ERM's augmentation, steps and optimiser. **They keep their default
-# settings**, so a poor score here need not be the best that a method can do. All but `mixstyle` and
-# `swad` also draw equally from each source, which ERM does not, and a lead may come from that.
+# settings**, so a poor score here need not be the best that a method can do.
 #
 # Try enough methods, and one will win by luck. So these leads share one 5% risk, which widens
 # their intervals.
@@ -380,13 +380,12 @@ for budget, group in plain.items():
     say(
         f"At {budget}, of these {len(rivals)} methods, {listing(ahead) if len(ahead) else 'none'}",
         "can be said to beat ERM, and",
-        f"{listing(behind) if len(behind) else 'none'} to lose to it.",
+        f"{listing(behind) if len(behind) else 'none'} can be said to lose to it.",
     )
 
     size = 7.5, 1.1 + 0.28 * len(rivals)
     figure, axes = plt.subplots(1, len(targets), figsize=size, sharex=True, sharey=True)
     for ax, (target, own) in zip(axes, gains.iterrows(), strict=True):
-        luck = 2 * spread * 2**0.5
         ax.axvspan(-luck, luck, color="#eceef1", lw=0, zorder=0)
         ax.axvline(0, c=plots.GREY, lw=1, zorder=1)
         ax.scatter(own, own.index, c=own.index.map(plots.method_colour), zorder=2)
@@ -394,6 +393,31 @@ for budget, group in plain.items():
     caption = "Points gained over ERM. With one seed, luck alone can reach the band's edge."
     figure.supxlabel(caption, size=10)
     plt.show()
+
+# %% [markdown]
+# **`irm` fails before it meets a new domain.** At 2 epochs, its penalty's weight rises from 1 to
+# 100 halfway through the run, and it then does worse on the sources themselves. On every fold,
+# source validation kept the half-trained checkpoint from before the rise. A search would be fairer
+# to it.
+#
+# Six of the rivals change two things at once: the loss, and the **sampler**. They draw equally from
+# each source, while ERM sees more of the larger ones. To tell the two apart, we give ERM that
+# sampler too.
+
+# %%
+BALANCED, CONTROL = ("coral", "dann", "groupdro", "irm", "mixup", "vrex"), "erm (sampler=balanced)"
+first_seed = budgets[SHORT].query("seed == 0")
+by_arm = first_seed.pivot(index="arm", columns="target", values="accuracy")
+moved = (by_arm.loc[CONTROL] - by_arm.loc["erm"]).sort_values(key=abs, ascending=False)
+sampling = claims.judge(budgets[SHORT], CONTROL, "erm")
+beyond = (by_arm.loc[list(BALANCED)] - by_arm.loc[CONTROL]).mean(axis=1).sort_values()[::-1]
+say(
+    f"The sampler alone changes ERM's average by {sampling['Lead']}, and matters most on",
+    f"{moved.index[0]} ({signed(moved.iloc[0])}). Against that ERM, with the same seed, the losses",
+    "change the average by",
+    listing(f"{signed(points)} ({method})" for method, points in beyond.items()) + ".",
+    f"Luck alone can reach {luck / len(targets) ** 0.5:.1f} either way.",
+)
 
 # %%
 own_method = short[short["method"].isin(["dascl++", "erm"])]
