@@ -223,8 +223,8 @@ axes[0].figure.supxlabel(caption, size=10)
 plt.show()
 say(
     f"From seed to seed, one target's score has a standard deviation of {spread:.1f} points. So",
-    f"with one seed each, two equally good methods can differ by {luck:.0f} points on a target,",
-    f"or by {luck / len(targets) ** 0.5:.0f} in the average of four.",
+    f"with one seed each, two equally good methods can differ by {luck:.1f} points on a target,",
+    f"or by {luck / len(targets) ** 0.5:.1f} in the average of four.",
 )
 
 # %% [markdown]
