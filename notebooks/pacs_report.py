@@ -127,7 +127,8 @@ ours = {
     if len(own := group[group["method"] == method])
 }
 on_every_target = {key for key, own in ours.items() if own["target"].nunique() == len(targets)}
-fullest = LONG if {("erm", LONG), ("dascl", LONG)} <= on_every_target else SHORT
+HEADLINE = {("erm", LONG), ("dascl", LONG)}
+fullest = LONG if on_every_target >= HEADLINE else SHORT
 say(
     f"With a ResNet-18 trained for {fullest}"
     + (", as in DASCL's paper," if fullest == LONG else ", where the papers take 30 or more,"),
@@ -154,12 +155,13 @@ table(pd.DataFrame(rows, columns=["Method", "Average", "Ours less theirs", *targ
 
 apart = notebook.by_target(ours["erm", fullest]).loc["erm", targets] - theirs.loc["erm", targets]
 apart = apart.astype(float)
+finished = sum(ours[key]["target"].nunique() for key in HEADLINE if key in ours)
 say(
     "Those are accuracies (%) on the domain that is left out, with 95% intervals.",
     f"Target by target, our ERM at {fullest} is between {signed(apart.min())} ({apart.idxmin()})",
     f"and {signed(apart.max())} ({apart.idxmax()}) from the paper's.",
-    "None of our runs at the papers' own budget has finished, so this is no reproduction yet."
-    * (LONG not in budgets),
+    f"At the papers' own budget we have {finished} of the {len(HEADLINE) * len(targets)} runs of"
+    " ERM and DASCL, so this is no reproduction yet." * (fullest != LONG),
 )
 
 # %%
@@ -280,8 +282,10 @@ leads = scores.drop("erm").sub(scores.loc["erm"], level="target")
 if LONG in budgets:
     change = (scores[LONG] - scores[SHORT]).dropna()
     say(
-        f"The long runs score {signed(change.mean())} points against the short ones on average,",
-        f"and from {signed(change.min())} to {signed(change.max())} for one method on one target.",
+        f"From {SHORT} to {LONG}, accuracy changes by",
+        listing(f"{signed(by)} ({arm} on {target})" for (arm, target), by in change.items()) + ".",
+        "Sketch was the short recipe's development target, which flatters its score there."
+        * ("sketch" in change.index.unique("target")),
     )
 if LONG in budgets and len(both := leads.dropna()):
     say(
@@ -290,7 +294,7 @@ if LONG in budgets and len(both := leads.dropna()):
         f"seed's luck alone would move it by {2 * spread / np.sqrt(np.pi):.1f}.",
     )
 else:
-    say("We cannot say yet: that takes long runs of ERM and of another method, on one target.")
+    say("We cannot say yet whether the ranking holds: that takes long runs of two methods.")
 
 # %% [markdown]
 # ## Was the trial fair?
@@ -316,7 +320,8 @@ for budget in budgets:
 for budget, group in plain.items():
     fitted = notebook.by_target(group[group["seed"] == 0], "val_score")
     say(f"At {budget}:")
-    table(fitted.rename_axis("Method").reset_index(), 2)
+    is_whole = group["target"].nunique() == len(targets)
+    table(fitted.drop(columns=[] if is_whole else "Average").rename_axis("Method").reset_index(), 2)
     if {"dascl", "ddmn"} <= set(fitted.index):
         behind = (fitted.loc["dascl"] - fitted.loc["ddmn"]).drop("Average").mean()
         say(

@@ -194,7 +194,7 @@ def test_the_report_answers_from_the_long_runs_once_they_cover_every_target(monk
 def test_one_long_run_is_shown_but_does_not_answer_for_the_rest(monkeypatch):
     said = report_with(long_runs(erm=0).query("target == 'sketch'"), monkeypatch)
     assert "trained for 2 epochs" in said[0]
-    assert any(text.startswith("The long runs score") for text in said)
+    assert any(text.startswith("From 2 epochs to 30 epochs") for text in said)
     assert "At 30 epochs, no claim has been tested yet." in said
 
 
