@@ -100,9 +100,10 @@ def train(task: Task, data: str, file: Path) -> None:
         study = Study(data, *choice)
         if study.data.name != "pacs":
             raise UserError(f"{data} is not PACS.")
+        # Before the run: once they are published, no machine needs ERM's weights again.
+        publish_policies(study, method, task.target, task.profile, file.parent)
         [row] = study.compare().to_dict("records")
         with locked("pacs-results"):
-            publish_policies(study.run(method, task.target), task.profile, file.parent)
             publish([row], file)
         print("Published", *filter(None, key(row)), flush=True)
 

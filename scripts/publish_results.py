@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dgutils.data.home import write_atomically
+from dgutils.data.home import locked, write_atomically
 from dgutils.data.results import COLUMNS, DETAILS, PUBLISHED, ResultRow, details_file, write_csv
 
 if TYPE_CHECKING:
-    from dgutils.experiment.store import Run
+    from dgutils import Study
 
 KEY = ("backbone", "profile", "method", "variant", "target", "seed")
 FILE = PUBLISHED / "pacs.csv"
@@ -42,18 +42,20 @@ def publish(new: Iterable[ResultRow], file: Path = FILE) -> int:
     return len(ordered)
 
 
-def publish_policies(run: "Run", profile: str, folder: Path = PUBLISHED) -> None:
+def publish_policies(study: "Study", method: str, target: str, profile: str, folder: Path) -> None:
     """The realism test behind a run, which later runs on any machine then share."""
     from dgutils.experiment.reference import FOLDER, derivation_file, read_derivation
 
-    if not (identity := run.record["identity"].get("derivation")):
+    if not (identity := study._spec(method, target, 0).identity.get("derivation")):
         return
+    study.derivation(target)
     stored, file = derivation_file(identity), folder / "pacs-policies.json"
-    write_atomically(folder / FOLDER / stored.name, stored.read_bytes())
-    policies = json.loads(file.read_bytes()) if file.exists() else {}
-    policies.setdefault(profile, {})[run.record["target"]] = read_derivation(stored).policies
-    text = re.sub(r"\[\s+(\S+,)\s+(\S+)\s+]", r"[\1 \2]", json.dumps(policies, indent=1))
-    write_atomically(file, f"{text}\n".encode())
+    with locked("pacs-results"):
+        write_atomically(folder / FOLDER / stored.name, stored.read_bytes())
+        policies = json.loads(file.read_bytes()) if file.exists() else {}
+        policies.setdefault(profile, {})[target] = read_derivation(stored).policies
+        text = re.sub(r"\[\s+(\S+,)\s+(\S+)\s+]", r"[\1 \2]", json.dumps(policies, indent=1))
+        write_atomically(file, f"{text}\n".encode())
 
 
 if __name__ == "__main__":

@@ -115,10 +115,13 @@ def test_the_queue_publishes_each_run_as_it_ends_and_goes_on_after_a_kill(
         patch.setattr("dgutils.realism.derive", killed)
         queue.work([task], str(data), file)
     assert task.missing(results.rows(file)) == ["dascl"]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("dgutils.Study.compare", killed)
+        queue.work([task], str(data), file)
+    assert "tuned" in json.loads((tmp_path / "pacs-policies.json").read_bytes())["laptop"]["c"]
     queue.work([task], str(data), file)
     assert task.missing(results.rows(file)) == []
     assert len(read_results(file)) == len(RUNS) + 2
-    assert "tuned" in json.loads((tmp_path / "pacs-policies.json").read_bytes())["laptop"]["c"]
 
 
 def test_publishing_replaces_one_row_and_leaves_the_others_to_the_byte(script, tmp_path):
@@ -194,6 +197,7 @@ def test_the_report_answers_from_the_long_runs_once_they_cover_every_target(monk
 def test_one_long_run_is_shown_but_does_not_answer_for_the_rest(monkeypatch):
     said = report_with(long_runs(erm=0).query("target == 'sketch'"), monkeypatch)
     assert "trained for 2 epochs" in said[0]
+    assert "1 of the 8 runs of ERM and DASCL, so this is no reproduction yet" in said[1]
     assert any(text.startswith("From 2 epochs to 30 epochs") for text in said)
     assert "At 30 epochs, no claim has been tested yet." in said
 
