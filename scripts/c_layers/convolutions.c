@@ -1,32 +1,27 @@
 // Convolutions of square, channels-last float32 maps, a cache-sized block at a time.
 // Maps are N x size x size x C, and there are K outputs. convolutions.py checks the limits.
-#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
-typedef float v8 __attribute__((vector_size(32), aligned(4)));
-#define AT(p) (*(v8 *)(p))
-#define FOR(i, n) for (long i = 0; i < (n); i++)
-#define BY(i, n, step) for (long i = 0; i < (n); i += (step))
-#define EACH(i, n) _Pragma("GCC unroll 36") FOR(i, n)
-#define INLINE static inline __attribute__((always_inline))
-#define UP(n, m) (((n) + (m) - 1) / (m) * (m))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#include "vectors.h"
+
+enum { P = LANES * WIDE };
+const long panel = P;
+
 #define GAP 16  // after a row or plane, so that its neighbours fall in other sets of the cache
 #define MOST_CHANNELS 4096
 
-// c (6 x 16) = a (6 x depth) b (depth x 16). Callers leave room for rows past their last.
+// c (6 x P) = a (6 x depth) b (depth x P). Callers leave room for rows past their last.
 INLINE void product(const float *a, long a_row, long a_step, const float *b, long b_step,
                     float *c, long c_row, long depth, int add) {
-  v8 sum[6][2] = {0};
-  EACH(i, 6) __builtin_prefetch(c + i * c_row, 1);
+  vec sum[6][WIDE] = {0};
+  EACH(i, 6) EACH(j, P / 16) __builtin_prefetch(c + i * c_row + 16 * j, 1);
   _Pragma("GCC unroll 4") FOR(t, depth) {
-    v8 low = AT(b), high = AT(b + 8);
-    EACH(i, 6) sum[i][0] += a[i * a_row] * low, sum[i][1] += a[i * a_row] * high;
+    EACH(i, 6) EACH(j, WIDE) sum[i][j] += a[i * a_row] * AT(b + LANES * j);
     a += a_step, b += b_step;
   }
-  if (add) EACH(i, 6) EACH(j, 2) sum[i][j] += AT(c + i * c_row + 8 * j);
-  EACH(i, 6) EACH(j, 2) AT(c + i * c_row + 8 * j) = sum[i][j];
+  if (add) EACH(i, 6) EACH(j, WIDE) sum[i][j] += AT(c + i * c_row + LANES * j);
+  EACH(i, 6) EACH(j, WIDE) AT(c + i * c_row + LANES * j) = sum[i][j];
 }
 
 enum { FILTERS, INPUTS, OUTPUTS };
@@ -54,8 +49,8 @@ static const float A_T[6][6] = {
 static float zeros[MOST_CHANNELS];
 static __thread float discarded[MOST_CHANNELS];
 
-INLINE v8 dot(const float basis[6][6], int transposed, int row, int terms, const v8 *values) {
-  v8 sum = -(v8){0};
+INLINE vec dot(const float basis[6][6], int transposed, int row, int terms, const vec *values) {
+  vec sum = -(vec){0};
   EACH(k, terms) {
     float factor = transposed ? basis[k][row] : basis[row][k];
     if (factor != 0) sum += factor * values[k];  // settled at compile time, by unrolling
@@ -65,9 +60,9 @@ INLINE v8 dot(const float basis[6][6], int transposed, int row, int terms, const
 
 // Changes the basis of an m x m tile along both axes. `from` and `to` are expressions in i and j.
 #define CHANGE(basis, transposed, n, m, from, to) { \
-  v8 half[6][6]; \
+  vec half[6][6]; \
   EACH(j, m) { \
-    v8 column[6]; \
+    vec column[6]; \
     EACH(i, m) column[i] = from; \
     EACH(i, n) half[i][j] = dot(basis, transposed, i, m, column); \
   } \
@@ -87,12 +82,13 @@ static void input_tiles(float *x, long first, long count, long size, long C, flo
   FOR(t, count) {
     float *pixel[6][6], *v = V + t * (C + GAP);
     locate(pixel, x, first + t, size, C, 1, zeros);
-    BY(c, C, 8) CHANGE(B_T, 0, 6, 6, AT(pixel[i][j] + c), AT(v + (i * 6 + j) * plane + c))
+    BY(c, C, LANES) CHANGE(B_T, 0, 6, 6, AT(pixel[i][j] + c), AT(v + (i * 6 + j) * plane + c))
   }
 }
 
 static long tiles_per_block(long tiles, long C, long threads) {
-  long most = C > 128 ? 132 : 96, blocks = UP((tiles + most - 1) / most, threads);
+  long most = C > 128 ? 132 : C > 64 || LANES == 8 ? 96 : 24;
+  long blocks = UP((tiles + most - 1) / most, threads);
   return UP((tiles + blocks - 1) / blocks, 6);
 }
 
@@ -105,20 +101,20 @@ void tiled(float *x, float *w, float *y, long N, long size, long C, long K, long
   {
     float *V = scratch(INPUTS, 36 * v_plane), *M = scratch(OUTPUTS, 36 * m_plane);
 #pragma omp for
-    BY(k, K, 16) FOR(c, C) BY(h, 16, 8)
+    BY(k, K, P) FOR(c, C) BY(h, P, LANES)
       CHANGE(G, 0, 6, 3, AT(w + ((i * 3 + j) * C + c) * K + k + h),
-             AT(U + (i * 6 + j) * u_plane + k * C + c * 16 + h))
+             AT(U + (i * 6 + j) * u_plane + k * C + c * P + h))
 #pragma omp for schedule(dynamic)
     BY(first, tiles, T) {
       long count = MIN(tiles - first, T);
       input_tiles(x, first, count, size, C, V, v_plane);
-      FOR(e, 36) BY(k, K, 16) BY(t, count, 6)
-        product(V + e * v_plane + t * (C + GAP), C + GAP, 1, U + e * u_plane + k * C, 16,
+      FOR(e, 36) BY(k, K, P) BY(t, count, 6)
+        product(V + e * v_plane + t * (C + GAP), C + GAP, 1, U + e * u_plane + k * C, P,
                 M + e * m_plane + t * (K + GAP) + k, K + GAP, C, 0);
       FOR(t, count) {
         float *pixel[6][6], *m = M + t * (K + GAP);
         locate(pixel, y, first + t, size, K, 0, discarded);
-        BY(k, K, 8) CHANGE(A_T, 0, 4, 6, AT(m + (i * 6 + j) * m_plane + k), AT(pixel[i][j] + k))
+        BY(k, K, LANES) CHANGE(A_T, 0, 4, 6, AT(m + (i * 6 + j) * m_plane + k), AT(pixel[i][j] + k))
       }
     }
   }
@@ -142,15 +138,15 @@ void tiled_gradient(float *x, float *dy, float *dw, long N, long size, long C, l
       FOR(t, count) {
         float *pixel[6][6], *m = M + t * (K + GAP);
         locate(pixel, dy, first + t, size, K, 0, zeros);
-        BY(k, K, 8) CHANGE(A_T, 1, 6, 4, AT(pixel[i][j] + k), AT(m + (i * 6 + j) * m_plane + k))
+        BY(k, K, LANES) CHANGE(A_T, 1, 6, 4, AT(pixel[i][j] + k), AT(m + (i * 6 + j) * m_plane + k))
       }
-      FOR(e, 36) BY(k, K, 16) BY(c, C, 6)
+      FOR(e, 36) BY(k, K, P) BY(c, C, 6)
         product(V + e * v_plane + c, 1, C + GAP, M + e * m_plane + k, K + GAP,
-                U + e * u_plane + k * rows + c * 16, 16, count, begun);
+                U + e * u_plane + k * rows + c * P, P, count, begun);
       begun = 1;
     }
-    if (begun) BY(k, K, 16) FOR(c, C) BY(h, 16, 8)
-      CHANGE(G, 1, 3, 6, AT(U + (i * 6 + j) * u_plane + k * rows + c * 16 + h),
+    if (begun) BY(k, K, P) FOR(c, C) BY(h, P, LANES)
+      CHANGE(G, 1, 3, 6, AT(U + (i * 6 + j) * u_plane + k * rows + c * P + h),
              AT(own + ((i * 3 + j) * C + c) * K + k + h))
   }
 }
@@ -171,7 +167,7 @@ static void patches(float *x, long first, long count, long size, long C, long r,
   }
 }
 
-// w is K / 16 x r x r x C x 16.
+// w is K / P x r x r x C x P.
 void strided(float *x, float *w, float *y, long N, long size, long C, long K, long r,
              long threads) {
   long out = (size + 1) / 2, all = N * out * out, T = 48, D = r * r * C, row = UP(D, 32) + GAP;
@@ -180,13 +176,13 @@ void strided(float *x, float *w, float *y, long N, long size, long C, long K, lo
     long count = MIN(all - first, T);
     float *V = scratch(INPUTS, T * row), *M = count < T ? scratch(OUTPUTS, T * K) : y + first * K;
     patches(x, first, count, size, C, r, V, row);
-    BY(k, K, 16) BY(t, count, 6)
-      product(V + t * row, row, 1, w + k * D, 16, M + t * K + k, K, D, 0);
+    BY(k, K, P) BY(t, count, 6)
+      product(V + t * row, row, 1, w + k * D, P, M + t * K + k, K, D, 0);
     if (count < T) memcpy(y + first * K, M, count * K * 4);
   }
 }
 
-// dw is threads x K / 16 x (r r C, rounded up to sixes) x 16, and zero.
+// dw is threads x K / P x (r r C, rounded up to sixes) x P, and zero.
 void strided_gradient(float *x, float *dy, float *dw, long N, long size, long C, long K, long r,
                       long threads) {
   long out = (size + 1) / 2, all = N * out * out, T = 128, D = r * r * C, row = UP(D, 32) + GAP;
@@ -198,8 +194,8 @@ void strided_gradient(float *x, float *dy, float *dw, long N, long size, long C,
     float *own = dw + omp_get_thread_num() * rows * K;
     patches(x, first, count, size, C, r, V, row);
     FOR(t, count) memcpy(M + t * (K + GAP), dy + (first + t) * K, K * 4);
-    BY(start, D, part) BY(k, K, 16) BY(d, MIN(D - start, part), 6)
-      product(V + start + d, 1, row, M + k, K + GAP, own + k * rows + (start + d) * 16, 16,
+    BY(start, D, part) BY(k, K, P) BY(d, MIN(D - start, part), 6)
+      product(V + start + d, 1, row, M + k, K + GAP, own + k * rows + (start + d) * P, P,
               count, 1);
   }
 }

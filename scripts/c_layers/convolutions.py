@@ -1,41 +1,19 @@
-"""Run pacs_queue.py, with its arguments, on the convolutions in convolutions.c.
+"""ResNet's 3 × 3 and 7 × 7 convolutions, on convolutions.c."""
 
-They are for the `paper` rows on a processor without bfloat16, and need Linux and gcc. Results
-differ from PyTorch's only in rounding. Prediction and other precisions take PyTorch's way.
-"""
-
-import ctypes
-import runpy
-import subprocess
-from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from dgutils.network import winograd
+from c_layers.binding import LAST, is_plain, panel, run
 
 MOST_CHANNELS = 4096
-LAST = torch.channels_last
-
-
-@cache
-def library() -> ctypes.CDLL:
-    with TemporaryDirectory() as folder:
-        source, built = Path(__file__).with_suffix(".c"), f"{folder}/convolutions.so"
-        flags = "-O3", "-march=native", "-fopenmp", "-shared", "-fPIC"
-        subprocess.run(["gcc", *flags, source, "-o", built], check=True)
-        return ctypes.CDLL(built)
 
 
 def call(name: str, maps: Tensor, other: Tensor, result: Tensor, *sizes: int) -> None:
     count, channels, size, _ = maps.shape
-    addresses = (ctypes.c_void_p(each.data_ptr()) for each in (maps, other, result))
-    numbers = map(ctypes.c_long, (count, size, channels, *sizes, torch.get_num_threads()))
-    getattr(library(), name)(*addresses, *numbers)
+    run(name, maps, other, result, count, size, channels, *sizes)
 
 
 def tiled(maps: Tensor, filters: Tensor) -> Tensor:
@@ -67,7 +45,7 @@ class Strided(torch.autograd.Function):
         context.save_for_backward(maps, weight)
         size = (maps.shape[2] + 1) // 2
         result = torch.empty(len(maps), len(weight), size, size, memory_format=LAST)
-        panels = weight.unflatten(0, (-1, 16)).permute(0, 3, 4, 2, 1).contiguous()
+        panels = weight.unflatten(0, (-1, panel())).permute(0, 3, 4, 2, 1).contiguous()
         call("strided", maps, panels, result, len(weight), weight.shape[2])
         return result
 
@@ -76,7 +54,8 @@ class Strided(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
         (maps, weight), gradient = context.saved_tensors, gradient.contiguous(memory_format=LAST)
         (outputs, inputs, side, _), patch = weight.shape, weight[0].numel()
-        by_thread = torch.zeros(torch.get_num_threads(), outputs // 16, patch + -patch % 6, 16)
+        rows = patch + -patch % 6
+        by_thread = torch.zeros(torch.get_num_threads(), outputs // panel(), rows, panel())
         call("strided_gradient", maps, gradient, by_thread, outputs, side)
         for_weight = by_thread.sum(0)[:, :patch].mT.reshape(outputs, side, side, inputs)
         for_maps = None
@@ -89,9 +68,7 @@ class Strided(torch.autograd.Function):
 
 class Convolution(nn.Conv2d):
     def forward(self, maps: Tensor) -> Tensor:
-        plain = maps.is_cpu and maps.dtype == self.weight.dtype == torch.float32
-        fits = maps.numel() and maps.shape[1:] == (self.in_channels, *[maps.shape[-1]] * 2)
-        if not (plain and fits and torch.is_grad_enabled()) or torch.is_autocast_enabled("cpu"):
+        if not (is_plain(maps, self.in_channels) and self.weight.dtype == torch.float32):
             return super().forward(maps)
         way = Tiled if self.stride == (1, 1) else Strided
         return way.apply(maps.contiguous(memory_format=LAST), self.weight)
@@ -104,18 +81,7 @@ def suits(layer: nn.Conv2d) -> bool:
         and (layer.kernel_size, layer.padding) == ((side, side), (side // 2, side // 2))
         and (layer.dilation, layer.groups, layer.padding_mode) == ((1, 1), 1, "zeros")
         and layer.bias is None
-        and layer.out_channels % 16 == 0
-        and (layer.in_channels % 16 == 0 or layer.stride == (2, 2))
+        and layer.out_channels % panel() == 0
+        and (layer.in_channels % panel() == 0 or layer.stride == (2, 2))
         and max(layer.in_channels, layer.out_channels) <= MOST_CHANNELS
     )
-
-
-def accelerate(network: nn.Module) -> None:
-    for layer in network.modules():
-        if type(layer) is nn.Conv2d and suits(layer):
-            layer.__class__ = Convolution
-
-
-if __name__ == "__main__":
-    winograd.accelerate = accelerate
-    runpy.run_module("pacs_queue", run_name="__main__")
