@@ -60,7 +60,8 @@ if not (true_lead := float(true_lead)) > 0:
 named = {"published": PUBLISHED / "pacs.csv", "batch": notebook.output_folder() / "results.csv"}
 runs = read_results(named.get(results) or Path(str(results)).expanduser())
 groups = claims.groups(runs)
-verdicts = {key: claims.verdicts(group).dropna() for key, group in groups.items()}
+lenders = {key: groups.get((*key[:2], "laptop")) for key in groups if key[2] == "paper"}
+verdicts = {key: claims.verdicts(group, lenders.get(key)).dropna() for key, group in groups.items()}
 say(f"There are {len(runs)} runs, on:", "; ".join(claims.title(*key) for key in groups) + ".")
 
 # %% [markdown]
@@ -77,6 +78,7 @@ def with_a_spread(found):
 
 # The example needs a spread over seeds. One that is its own comes first, and then a primary claim.
 usable = [key for key, found in verdicts.items() if len(with_a_spread(found))]
+usable.sort(key=lambda key: groups[key]["seed"].nunique() == 1)
 if usable:
     setting, example = usable[0], groups[usable[0]]
 else:
@@ -231,6 +233,8 @@ for key, found in verdicts.items():
             f"{claims.title(*key)}. The numerals in brackets are the papers' tables.",
             "With no second seed to borrow from, an interval covers only the images, and is too "
             "narrow." * bool((found["Spread"] == "–").any()),
+            "With one seed, the intervals assume that these runs vary as much as the short ones."
+            * bool(groups[key]["seed"].nunique() == 1 and (found["Spread"] != "–").any()),
         )
         notebook.save_figure(claims.draw(found), name)
         plt.show()
@@ -326,7 +330,8 @@ for key, group in groups.items():
         "Its web-scale pretraining has probably seen the target's styles, so these rows do not "
         "compare with an ImageNet backbone's." * bool(re.search("dino|clip|siglip", key[1])),
     )
-    table(frame := claims.scores(group))
+    frame = claims.scores(group)
+    table(frame.drop(columns=["Average", "Worst"] if group["target"].nunique() == 1 else []))
     notebook.save_table(frame, "-".join(key))
     owed = [
         f"{arm} on {target} (seed {seed})"
@@ -423,8 +428,8 @@ for summary in others:
 #
 # - A verdict is about *these* runs. Where they are shorter than the papers', a claim that fails
 #   here may still hold there.
-# - One seed borrows its spread from the methods that ran several, which assumes that they vary
-#   alike. With nothing to borrow, the interval covers only the images.
+# - One seed borrows its spread from the methods that ran several, or else a long run from the short
+#   ones. That assumes that they vary alike. With nothing to borrow, an interval covers only images.
 # - A spread from a few runs is rough, and so is a count of seeds. The floor is on the high side,
 #   because more seeds also steady each image's score.
 # - The simulation takes luck to be normal. The intervals take images to be independent, and the

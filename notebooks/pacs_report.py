@@ -72,9 +72,10 @@ PROFILES = {LONG: "paper", SHORT: "laptop"}
 keys = {budget: ("pacs", "resnet18", profile) for budget, profile in PROFILES.items()}
 budgets = {budget: groups[key] for budget, key in keys.items() if key in groups}
 plain = {budget: group[group["variant"] == ""] for budget, group in budgets.items()}
-found = {budget: claims.verdicts(group) for budget, group in budgets.items()}
+found = {budget: claims.verdicts(group, budgets[SHORT]) for budget, group in budgets.items()}
 theirs = claims.printed("pacs").query("Backbone == 'resnet18'").set_index("Method")
 targets, MAIN = sorted(runs["target"].unique()), ("erm", "dascl", "gnndm")
+partial = {budget for budget, group in plain.items() if group["target"].nunique() < len(targets)}
 
 by_seed = plain[SHORT].groupby(["method", "target"])["accuracy"]
 freedom = int((by_seed.count() - 1).sum())
@@ -99,6 +100,11 @@ def primary(verdicts):
     """The three claims that matter most, by their words."""
     rows = verdicts.loc[PRIMARY].dropna()
     return {row["Claim"].partition(" (")[0]: row for _, row in rows.iterrows()}
+
+
+def where(verdict):
+    count = verdict["Targets"]
+    return "all four targets" if count == "4" else f"{count} of the four targets"
 
 
 def gap(own):
@@ -156,31 +162,33 @@ table(pd.DataFrame(rows, columns=["Method", "Average", "Ours less theirs", *targ
 apart = notebook.by_target(ours["erm", fullest]).loc["erm", targets] - theirs.loc["erm", targets]
 apart = apart.astype(float)
 finished = sum(ours[key]["target"].nunique() for key in HEADLINE if key in ours)
+early = primary(found[LONG]) if LONG in found and fullest != LONG else {}
 say(
     "Those are accuracies (%) on the domain that is left out, with 95% intervals.",
     f"Target by target, our ERM at {fullest} is between {signed(apart.min())} ({apart.idxmin()})",
     f"and {signed(apart.max())} ({apart.idxmax()}) from the paper's.",
     f"At the papers' own budget we have {finished} of the {len(HEADLINE) * len(targets)} runs of"
     " ERM and DASCL, so this is no reproduction yet." * (fullest != LONG),
+    *(
+        f"So far, “{text}” is {row['Verdict']} there (a lead of {row['Lead']} on {where(row)})."
+        for text, row in early.items()
+    ),
 )
 
 # %%
 for budget, verdicts in found.items():
     for text, row in primary(verdicts).items():
-        printed, whole = row["Paper's"], row["Targets"] == "4"
-        where = "all four targets" if whole else f"{row['Targets']} of the four targets"
-        seeds = "as few as one seed" if row["Seeds"] == "1" else f"{row['Seeds']} seeds"
+        printed = row["Paper's"]
+        seeds = "one seed" if row["Seeds"] == "1" else f"{row['Seeds']} seeds"
         say(
             f"At {budget}, “{text}” is {row['Verdict']}: {row['Means'].replace(' vs ', ' less ')}",
-            f"is a lead of {row['Lead']}, on {where}, with {seeds}.",
+            f"is a lead of {row['Lead']}, on {where(row)}, with {seeds}.",
             "" if printed == "–" else f"The paper's lead is {printed}.",
-            f"These runs could count on detecting {row['Detectable']}."
-            if row["Spread"] != "–"
-            else "That interval covers only the test images: a second seed could overturn it.",
+            f"These runs could count on detecting {row['Detectable']}.",
         )
 if LONG in budgets:
     say(
-        "“Ours less theirs” is on the targets that a row has. With one seed, its interval assumes",
+        "“Ours less theirs” is on the targets that a row has. With one seed, an interval assumes",
         "that long runs vary as much as short ones do.",
         "DDMN and GNNDM get the same 30 epochs as the others, with AdamW, and not the 200 epochs of"
         " LARS in their authors' later code." * bool(cut[at_length].any()),
@@ -202,8 +210,7 @@ table(claims.glossary(runs["method"]))
 # %%
 for budget, group in plain.items():
     say(f"ResNet-18, at {budget}:")
-    is_whole = group["target"].nunique() == len(targets)
-    table(claims.scores(group).drop(columns=[] if is_whole else ["Average", "Worst"]))
+    table(claims.scores(group).drop(columns=["Average", "Worst"] if budget in partial else []))
 
 # %% alt="Each method's accuracy on each target after 2 epochs, with a dot for each seed"
 short = plain[SHORT]
@@ -320,8 +327,8 @@ for budget in budgets:
 for budget, group in plain.items():
     fitted = notebook.by_target(group[group["seed"] == 0], "val_score")
     say(f"At {budget}:")
-    is_whole = group["target"].nunique() == len(targets)
-    table(fitted.drop(columns=[] if is_whole else "Average").rename_axis("Method").reset_index(), 2)
+    shown = fitted.drop(columns="Average" if budget in partial else [])
+    table(shown.rename_axis("Method").reset_index(), 2)
     if {"dascl", "ddmn"} <= set(fitted.index):
         behind = (fitted.loc["dascl"] - fitted.loc["ddmn"]).drop("Average").mean()
         say(
@@ -352,7 +359,7 @@ for budget in PROFILES:
         continue
     say(
         f"At {budget}, {tested} of the {len(claims.CLAIMS)} claims have been tested.",
-        "With no second seed, a lead's interval covers only the test images, and is too narrow."
+        "With no second seed, the spread over seeds is borrowed from the short runs."
         * (budgets[budget]["seed"].nunique() == 1),
     )
     show_verdicts(found[budget])

@@ -203,6 +203,14 @@ def test_one_long_run_is_shown_but_does_not_answer_for_the_rest(monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_long_pair_on_one_target_is_judged_with_the_spread_of_the_short_runs(monkeypatch):
+    said = report_with(long_runs(erm=0, dascl=0).query("target == 'sketch'"), monkeypatch)
+    assert re.search(r"“DASCL beats ERM” is .* there \(.* on 1 of the four targets\)", said[1])
+    [long] = [text for text in said if text.startswith("At 30 epochs, “DASCL beats ERM”")]
+    assert float(re.search(r"detecting (\d+\.\d)", long)[1]) > 3  # the images alone allow 2
+
+
+@pytest.mark.slow
 def test_the_markdown_summary_is_what_its_notebook_gives(script, tmp_path):
     text = script("build_reports").summary(tmp_path / "figures")
     committed = (REPORTS / "README.md").read_text("utf-8")

@@ -90,9 +90,15 @@ def _with_arms(group: pd.DataFrame) -> pd.DataFrame:
     return named.sort_values(["own", "place"], kind="stable").drop(columns=["own", "place"])
 
 
-def judge(group: pd.DataFrame, winner: str, loser: str, level: float = LEVEL) -> dict[str, object]:
+def judge(
+    group: pd.DataFrame,
+    winner: str,
+    loser: str,
+    level: float = LEVEL,
+    lender: pd.DataFrame | None = None,
+) -> dict[str, object]:
     """One arm's lead over another, on the targets and seeds that both have run."""
-    if not (lead := measured(group, winner, loser, SECOND_STAGES)):
+    if not (lead := measured(group, winner, loser, SECOND_STAGES, lender=lender)):
         return {"Verdict": UNTESTED}
     estimate, published = lead.estimate, _published_lead(group, winner, loser, lead.targets)
     return {
@@ -129,21 +135,23 @@ def _published_lead(
     return None
 
 
-def verdicts(group: pd.DataFrame) -> pd.DataFrame:
+def verdicts(group: pd.DataFrame, lender: pd.DataFrame | None = None) -> pd.DataFrame:
     """A row for each claim, in points. The three primary ones share their 5% by Holm's rule.
 
     On the papers' benchmarks, a claim that they make of something else is measured, but not judged.
     Spread is the standard deviation of one seed's lead on one target. Risk is the interval's level.
+    Where no method in the group has a second seed, the spread comes from the group `lender`.
     """
     data, backbone = _setting(group)
     # With nothing to augment, dascl is erm+cl under another name, and tests none of its claims.
     group = group[~((group["method"] == "dascl") & group.apply(_sees_one_view, axis=1))]
     primary = [claim for claim in CLAIMS if claim.primary]
-    p_values = pd.DataFrame({"p": 1} | judge(group, c.winner, c.loser) for c in primary)["p"]
+    alone = (judge(group, claim.winner, claim.loser, lender=lender) for claim in primary)
+    p_values = pd.DataFrame({"p": 1} | row for row in alone)["p"]
     levels = dict(zip(primary, holm_levels(list(p_values)), strict=True))
     rows = []
     for claim in CLAIMS:
-        row = judge(group, claim.winner, claim.loser, levels.get(claim, LEVEL))
+        row = judge(group, claim.winner, claim.loser, levels.get(claim, LEVEL), lender)
         if "Lead" in row and data in DOMAINS and claim.only_for.lower() not in ("", backbone):
             row["Verdict"] = f"{UNJUDGED}: about {claim.only_for}"
         rows.append({"Claim": claim.text} | row)

@@ -38,6 +38,7 @@ def measured(
     loser: str,
     second_stages: Collection[str],
     metric: str = "accuracy",
+    lender: pd.DataFrame | None = None,
 ) -> Lead | None:
     """On the targets and seeds that both have run. Only accuracy is known for each image."""
     column = "correct" if metric == "accuracy" else metric
@@ -49,8 +50,11 @@ def measured(
     pairs["lead"] = points * pairs[column] - points * pairs[f"{column}_loser"]
     by_target = {name: np.vstack(list(own["lead"])) for name, own in pairs.groupby("target")}
     by_seed = {name: leads.mean(axis=1) for name, leads in by_target.items()}
-    # Another's network is no second opinion.
-    over_seeds = _over_seeds(by_seed, group[~group["method"].isin(second_stages)], metric)
+    over_seeds = None
+    for runs in group, lender:
+        if runs is not None and over_seeds is None:
+            # Another's network is no second opinion.
+            over_seeds = _over_seeds(by_seed, runs[~runs["method"].isin(second_stages)], metric)
     if column == "correct":
         over_images = paired_bootstrap(leads.mean(axis=0) for leads in by_target.values())
         estimate = (over_seeds or Estimate(over_images.mean, 0)).plus(over_images)

@@ -70,6 +70,17 @@ def test_one_seed_borrows_the_spread_of_the_methods_with_several():
     assert (found["Verdict"], found["Seeds"]) == ("inconclusive", "1")
 
 
+def test_another_budget_lends_its_spread_only_to_a_group_that_has_none():
+    lender = group(rows("erm", [[70, 70], [72, 71], [68, 69]]))  # variances of 4 and 1
+    single = group(rows("erm", [[60, 60]]), rows("dascl", [[63, 63]]))
+    alone, lent = (claims.verdicts(single, each).iloc[0] for each in (None, lender))
+    half = 2.7764 * (2 * (4 + 1)) ** 0.5 / 2
+    assert lent["Over seeds"] == pytest.approx((3, 3 - half, 3 + half), abs=1e-3)
+    assert (alone["Verdict"], lent["Verdict"]) == ("supported", "inconclusive")
+    several = group(rows("erm", [[60, 60], [61, 61]]), rows("dascl", [[63, 63]]))
+    assert claims.verdicts(several, lender).equals(claims.verdicts(several))
+
+
 def test_only_the_primary_claims_pay_for_holms_correction():
     level, ahead = [[70, 70]] * 3, [[71, 71], [73, 73], [75, 75]]  # p is about 0.02
     runs = group(rows("erm", level), rows("mmld", level), rows("dascl", ahead))
