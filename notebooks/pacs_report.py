@@ -102,9 +102,11 @@ def primary(verdicts):
     return {row["Claim"].partition(" (")[0]: row for _, row in rows.iterrows()}
 
 
-def where(verdict):
-    count = verdict["Targets"]
-    return "all four targets" if count == "4" else f"{count} of the four targets"
+def basis(verdict, budget):
+    claim, on = claims.CLAIMS[verdict.name], budgets[budget].groupby("arm")["target"].agg(set)
+    shared = sorted(on[claim.winner] & on[claim.loser])
+    seeds = "one seed" if verdict["Seeds"] == "1" else f"{verdict['Seeds']} seeds"
+    return f"on {'all four targets' if shared == targets else listing(shared)}, with {seeds}"
 
 
 def gap(own):
@@ -170,7 +172,8 @@ say(
     f"At the papers' own budget we have {finished} of the {len(HEADLINE) * len(targets)} runs of"
     " ERM and DASCL, so this is no reproduction yet." * (fullest != LONG),
     *(
-        f"So far, “{text}” is {row['Verdict']} there (a lead of {row['Lead']} on {where(row)})."
+        f"At that budget, {basis(row, LONG)}, “{text}” is {row['Verdict']} (a lead of {row['Lead']}"
+        + (")." if (printed := row["Paper's"]) == "–" else f", where the paper has {printed}).")
         for text, row in early.items()
     ),
 )
@@ -179,10 +182,9 @@ say(
 for budget, verdicts in found.items():
     for text, row in primary(verdicts).items():
         printed = row["Paper's"]
-        seeds = "one seed" if row["Seeds"] == "1" else f"{row['Seeds']} seeds"
         say(
             f"At {budget}, “{text}” is {row['Verdict']}: {row['Means'].replace(' vs ', ' less ')}",
-            f"is a lead of {row['Lead']}, on {where(row)}, with {seeds}.",
+            f"is a lead of {row['Lead']}, {basis(row, budget)}.",
             "" if printed == "–" else f"The paper's lead is {printed}.",
             f"These runs could count on detecting {row['Detectable']}.",
         )
@@ -295,10 +297,18 @@ if LONG in budgets:
         * ("sketch" in change.index.unique("target")),
     )
 if LONG in budgets and len(both := leads.dropna()):
+    shift = (both[LONG] - both[SHORT]).abs().mean()
     say(
-        f"A lead over ERM keeps its sign in {(both.prod(axis=1) > 0).sum()} of {len(both)} cases.",
-        f"It moves by {(both[LONG] - both[SHORT]).abs().mean():.1f} points on average, where one",
-        f"seed's luck alone would move it by {2 * spread / np.sqrt(np.pi):.1f}.",
+        "The lead over ERM goes",
+        listing(
+            f"from {signed(lead[SHORT])} to {signed(lead[LONG])} ({arm} on {target})"
+            for (arm, target), lead in both.iterrows()
+        )
+        + f". It keeps its sign in {(both.prod(axis=1) > 0).sum()} of {len(both)} cases"
+        * (len(both) > 1)
+        + f". That is a move of {shift:.1f} points{' on average' * (len(both) > 1)}, where one",
+        f"seed's luck alone can reach {luck:.1f}.",
+        "So a short run does not tell what a method gains in a long one." * bool(shift > luck),
     )
 else:
     say("We cannot say yet whether the ranking holds: that takes long runs of two methods.")
@@ -358,13 +368,55 @@ for budget in PROFILES:
         say(f"At {budget}, no claim has been tested yet.")
         continue
     say(
-        f"At {budget}, {tested} of the {len(claims.CLAIMS)} claims have been tested.",
+        f"At {budget}, we have tested {tested} of the {len(claims.CLAIMS)} claims.",
         "With no second seed, the spread over seeds is borrowed from the short runs."
         * (budgets[budget]["seed"].nunique() == 1),
     )
     show_verdicts(found[budget])
     claims.draw(found[budget])
     plt.show()
+
+# %% [markdown]
+# ## Why does DASCL fall short?
+#
+# Three things could keep a score below the paper's: a fault in what all our methods share, a fault
+# in our DASCL, or the budget. The long runs can tell them apart. A shared fault would lower ERM
+# too, and a fault in DASCL would shrink its lead.
+
+# %%
+pair = scores.get(LONG, pd.Series()).dropna()
+pair = pair.unstack("arm").reindex(columns=["erm", "dascl"]).dropna() if len(pair) else pair
+if len(pair):
+    stages = {
+        f"Ours, {SHORT}": scores[SHORT].unstack("arm").loc[pair.index, pair.columns].mean(),
+        f"Ours, {LONG}": pair.mean(),
+        "As published": theirs.loc[pair.columns, pair.index].mean(axis=1),
+    }
+    stages = pd.DataFrame(stages).T.assign(Lead=lambda means: means["dascl"] - means["erm"])
+    table(stages.rename_axis(index=f"On {listing(pair.index)}", columns=None).reset_index(), 1)
+    brief, full, printed = (row for _, row in stages.iterrows())
+    verdict = primary(found[LONG])["DASCL beats ERM"]
+    lead = verdict["Lead"]
+    say(
+        f"At {LONG}, ERM is {signed(full['erm'] - printed['erm'])} from the paper's figure, and",
+        f"DASCL {signed(full['dascl'] - printed['dascl'])}.",
+        "That rules out a gross fault in the data, the weights or the protocol there."
+        * bool(full["erm"] > printed["erm"] - 5),
+        "DASCL's lead is above zero and its interval reaches the paper's, which rules out a DASCL"
+        " that does nothing." * bool(lead.low > 0 and lead.high >= printed["Lead"]),
+    )
+    say(
+        f"At {LONG}, DASCL is {signed(full['dascl'] - brief['erm'])} from ERM at {SHORT}.",
+        "So its lead is over the paper's recipe for ERM, and another recipe does as well without"
+        " it." * bool(full["dascl"] - brief["erm"] < luck / len(pair) ** 0.5),
+        "That recipe was chosen with sketch's scores in view." * ("sketch" in pair.index),
+    )
+else:
+    say("No target has long runs of both ERM and DASCL, so nothing is ruled out.")
+
+# %% [markdown]
+# A gap of a point or two could still be the seed, our own split of the sources, or the policy's
+# magnitudes, which the paper does not print. And these runs say nothing of a target that they lack.
 
 # %% [markdown]
 # ## Does any other method beat ERM?

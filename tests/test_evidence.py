@@ -200,12 +200,14 @@ def test_one_long_run_is_shown_but_does_not_answer_for_the_rest(monkeypatch):
     assert "1 of the 8 runs of ERM and DASCL, so this is no reproduction yet" in said[1]
     assert any(text.startswith("From 2 epochs to 30 epochs") for text in said)
     assert "At 30 epochs, no claim has been tested yet." in said
+    assert any(text.endswith("so nothing is ruled out.") for text in said)
 
 
 @pytest.mark.slow
 def test_a_long_pair_on_one_target_is_judged_with_the_spread_of_the_short_runs(monkeypatch):
     said = report_with(long_runs(erm=0, dascl=0).query("target == 'sketch'"), monkeypatch)
-    assert re.search(r"“DASCL beats ERM” is .* there \(.* on 1 of the four targets\)", said[1])
+    assert "At that budget, on sketch, with one seed, “DASCL beats ERM” is" in said[1]
+    assert "where the paper has 9.8" in said[1]
     [long] = [text for text in said if text.startswith("At 30 epochs, “DASCL beats ERM”")]
     assert float(re.search(r"detecting (\d+\.\d)", long)[1]) > 3  # the images alone allow 2
 
