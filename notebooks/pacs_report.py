@@ -119,11 +119,15 @@ def gap(own):
     return Estimate(np.mean([each.mean() for each in gaps]), error, freedom).interval()
 
 
+def off_by(points):
+    return f"{abs(points):.1f} points {'below' if points < 0 else 'above'}"
+
+
 def closeness(own):
     mean, low, high = gap(own)
     if max(-low, high) <= CLOSE:
         return f"comes within {CLOSE} points of its published average"
-    miss = f"is {abs(mean):.1f} points {'below' if mean < 0 else 'above'} its published average"
+    miss = f"is {off_by(mean)} its published average"
     is_open = low <= CLOSE and high >= -CLOSE
     return f"{miss}, and may or may not be within {CLOSE}" if is_open else miss
 
@@ -398,15 +402,15 @@ if len(pair):
     verdict = primary(found[LONG])["DASCL beats ERM"]
     lead = verdict["Lead"]
     say(
-        f"At {LONG}, ERM is {signed(full['erm'] - printed['erm'])} from the paper's figure, and",
-        f"DASCL {signed(full['dascl'] - printed['dascl'])}.",
+        f"At {LONG}, ERM is {off_by(full['erm'] - printed['erm'])} the paper's figure, and",
+        f"DASCL is {off_by(full['dascl'] - printed['dascl'])} its own.",
         "That rules out a gross fault in the data, the weights or the protocol there."
         * bool(full["erm"] > printed["erm"] - 5),
         "DASCL's lead is above zero and its interval reaches the paper's, which rules out a DASCL"
         " that does nothing." * bool(lead.low > 0 and lead.high >= printed["Lead"]),
     )
     say(
-        f"At {LONG}, DASCL is {signed(full['dascl'] - brief['erm'])} from ERM at {SHORT}.",
+        f"At {LONG}, DASCL is {off_by(full['dascl'] - brief['erm'])} ERM at {SHORT}.",
         "So its lead is over the paper's recipe for ERM, and another recipe does as well without"
         " it." * bool(full["dascl"] - brief["erm"] < luck / len(pair) ** 0.5),
         "That recipe was chosen with sketch's scores in view." * ("sketch" in pair.index),
