@@ -141,6 +141,7 @@ ours = {
 on_every_target = {key for key, own in ours.items() if own["target"].nunique() == len(targets)}
 HEADLINE = {("erm", LONG), ("dascl", LONG)}
 fullest = LONG if on_every_target >= HEADLINE else SHORT
+early = primary(found[LONG]) if LONG in found and fullest != LONG else {}
 say(
     f"With a ResNet-18 trained for {fullest}"
     + (", as in DASCL's paper," if fullest == LONG else ", where the papers take 30 or more,"),
@@ -150,6 +151,11 @@ say(
         for text, row in primary(found[fullest]).items()
     )
     + ".",
+    *(
+        f"At {LONG}, {basis(row, LONG)}, “{text}” is {row['Verdict']} (a lead of {row['Lead']}"
+        + (")." if (printed := row["Paper's"]) == "–" else f", where the paper has {printed}).")
+        for text, row in early.items()
+    ),
 )
 
 rows = []
@@ -168,18 +174,14 @@ table(pd.DataFrame(rows, columns=["Method", "Average", "Ours less theirs", *targ
 apart = notebook.by_target(ours["erm", fullest]).loc["erm", targets] - theirs.loc["erm", targets]
 apart = apart.astype(float)
 finished = sum(ours[key]["target"].nunique() for key in HEADLINE if key in ours)
-early = primary(found[LONG]) if LONG in found and fullest != LONG else {}
 say(
     "Those are accuracies (%) on the domain that is left out, with 95% intervals.",
     f"Target by target, our ERM at {fullest} is between {signed(apart.min())} ({apart.idxmin()})",
     f"and {signed(apart.max())} ({apart.idxmax()}) from the paper's.",
+    "A row with gaps is set against the paper's figures for the same targets."
+    * (on_every_target != set(ours)),
     f"At the papers' own budget we have {finished} of the {len(HEADLINE) * len(targets)} runs of"
     " ERM and DASCL, so this is no reproduction yet." * (fullest != LONG),
-    *(
-        f"At that budget, {basis(row, LONG)}, “{text}” is {row['Verdict']} (a lead of {row['Lead']}"
-        + (")." if (printed := row["Paper's"]) == "–" else f", where the paper has {printed}).")
-        for text, row in early.items()
-    ),
 )
 
 # %%
@@ -194,8 +196,7 @@ for budget, verdicts in found.items():
         )
 if LONG in budgets:
     say(
-        "“Ours less theirs” is on the targets that a row has. With one seed, an interval assumes",
-        "that long runs vary as much as short ones do.",
+        "With one seed, an interval assumes that long runs vary as much as short ones do.",
         "DDMN and GNNDM get the same 30 epochs as the others, with AdamW, and not the 200 epochs of"
         " LARS in their authors' later code." * bool(cut[at_length].any()),
     )
@@ -416,11 +417,58 @@ if len(pair):
         "That recipe was chosen with sketch's scores in view." * ("sketch" in pair.index),
     )
 else:
-    say("No target has long runs of both ERM and DASCL, so nothing is ruled out.")
+    say("No target has long runs of both ERM and DASCL, so no fault in DASCL is ruled out.")
+
+long_erm = scores.get(LONG, pd.Series()).get("erm", pd.Series()).dropna()
+for target, score in long_erm.drop(pair.index).items():
+    miss = score - theirs.loc["erm", target]
+    say(
+        f"On {target}, only ERM has run for {LONG}. It scores {score:.1f}, which is",
+        f"{off_by(miss)} the paper's figure.",
+        "That rules out a gross fault in what the methods share there." * bool(miss > -5),
+    )
 
 # %% [markdown]
 # A gap of a point or two could still be the seed, our own split of the sources, or the policy's
 # magnitudes, which the paper does not print. And these runs say nothing of a target that they lack.
+
+# %% [markdown]
+# ## Why does GNNDM fall short?
+#
+# GNNDM changes three things about ERM. We give it the tuned augmentation (`erm+aug`), its features
+# learn from pairs instead of labels (`ddmn`), and it searches before it classifies (`gnndm`).
+# Taking those one at a time shows where the points go. The second step also brings DDMN's own
+# learning rate and classifier. The paper's lead is over the ERM of DASCL's table.
+
+# %%
+STEPS = {"erm+aug": "Augmentation", "ddmn": "Pairs instead of labels", "gnndm": "The search"}
+climb = notebook.by_target(short).loc[["erm", *STEPS]]
+steps = climb.diff().dropna().rename(STEPS)
+steps.loc["All three"] = steps.sum()
+steps.loc["As published"] = theirs.loc["gnndm", steps.columns] - theirs.loc["erm", steps.columns]
+table(steps.map(signed).rename_axis(f"Points gained at {SHORT}").reset_index())
+
+by_pairs = claims.judge(budgets[SHORT], "ddmn", "erm+aug")["Lead"]
+on_sources = notebook.by_target(short, "val_score")["Average"]
+when_frozen = claims.judge(groups["pacs", "dinov2-small", "laptop"], "ddmn", "erm")["Lead"]
+say(
+    f"Learning from pairs changes the score by {by_pairs}.",
+    "So GNNDM is behind before it searches, and the search and its VAE are not why it trails ERM."
+    * bool(by_pairs.high < 0 and by_pairs.mean < steps.loc["The search", "Average"]),
+    f"On source validation, the change is {signed(on_sources['ddmn'] - on_sources['erm+aug'])}.",
+    f"On a frozen DINOv2, whose features need little training, DDMN less ERM is {when_frozen}.",
+    "That would fit pairs teaching the same as labels do, only more slowly."
+    * bool(by_pairs.high < 0 and when_frozen.low < 0 < when_frozen.high),
+)
+if ("gnndm", LONG) in ours:
+    verdict = primary(found[LONG])["GNNDM beats ERM"]
+    say(f"At {LONG}, GNNDM's lead over ERM is {verdict['Lead']}, {basis(verdict, LONG)}.")
+
+# %% [markdown]
+# **The budget is not ruled out.** The paper's result may need the 200 epochs of its authors' later
+# code, which we have not run. Our other departures from that code may matter too, such as a dense
+# VAE for its convolutional one. So these runs show that our GNNDM does not pay on a small budget.
+# They do not show that the paper is wrong.
 
 # %% [markdown]
 # ## Does any other method beat ERM?

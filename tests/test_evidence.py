@@ -191,6 +191,7 @@ def test_the_report_answers_from_the_long_runs_once_they_cover_every_target(monk
     assert "DASCL is 1.6 points below its published average, and may or may not be" in said[0]
     assert "“GNNDM beats ERM” is reversed" in said[0]
     assert any("keeps its sign in" in text and "of 8 cases" in text for text in said)
+    assert any(text.startswith("At 30 epochs, GNNDM's lead over ERM is") for text in said)
 
 
 @pytest.mark.slow
@@ -200,14 +201,15 @@ def test_one_long_run_is_shown_but_does_not_answer_for_the_rest(monkeypatch):
     assert "1 of the 8 runs of ERM and DASCL, so this is no reproduction yet" in said[1]
     assert any(text.startswith("From 2 epochs to 30 epochs") for text in said)
     assert "At 30 epochs, no claim has been tested yet." in said
-    assert any(text.endswith("so nothing is ruled out.") for text in said)
+    assert any(text.endswith("so no fault in DASCL is ruled out.") for text in said)
+    assert any(text.startswith("On sketch, only ERM has run") for text in said)
 
 
 @pytest.mark.slow
 def test_a_long_pair_on_one_target_is_judged_with_the_spread_of_the_short_runs(monkeypatch):
     said = report_with(long_runs(erm=0, dascl=0).query("target == 'sketch'"), monkeypatch)
-    assert "At that budget, on sketch, with one seed, “DASCL beats ERM” is" in said[1]
-    assert "where the paper has 9.8" in said[1]
+    assert "At 30 epochs, on sketch, with one seed, “DASCL beats ERM” is" in said[0]
+    assert "where the paper has 9.8" in said[0]  # an index quotes only the first finding
     [long] = [text for text in said if text.startswith("At 30 epochs, “DASCL beats ERM”")]
     assert float(re.search(r"detecting (\d+\.\d)", long)[1]) > 3  # the images alone allow 2
 
