@@ -331,7 +331,9 @@ for key, group in groups.items():
         "compare with an ImageNet backbone's." * bool(re.search("dino|clip|siglip", key[1])),
     )
     frame = claims.scores(group)
-    table(frame.drop(columns=["Average", "Worst"] if group["target"].nunique() == 1 else []))
+    # An average of part of a benchmark would be read against the papers' average of all four.
+    is_partial = group["target"].nunique() < (4 if key[0] in ("pacs", "vlcs") else 2)
+    table(frame.drop(columns=["Average", "Worst"] if is_partial else []))
     notebook.save_table(frame, "-".join(key))
     owed = [
         f"{arm} on {target} (seed {seed})"

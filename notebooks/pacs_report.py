@@ -419,6 +419,16 @@ if len(pair):
 else:
     say("No target has long runs of both ERM and DASCL, so no fault in DASCL is ruled out.")
 
+if len(pair) > 1:
+    alone = {
+        target: primary(claims.verdicts(own, budgets[SHORT]))["DASCL beats ERM"]
+        for target, own in budgets[LONG].groupby("target")
+        if target in pair.index
+    }
+    say(f"An average can hide a target that gains nothing. This is each one's lead at {LONG}:")
+    alone = pd.DataFrame(alone).T[["Verdict", "Lead", "Means", "Paper's"]]
+    table(alone.map(str).rename_axis("Target").reset_index())
+
 long_erm = scores.get(LONG, pd.Series()).get("erm", pd.Series()).dropna()
 for target, score in long_erm.drop(pair.index).items():
     miss = score - theirs.loc["erm", target]

@@ -192,6 +192,7 @@ def test_the_report_answers_from_the_long_runs_once_they_cover_every_target(monk
     assert "“GNNDM beats ERM” is reversed" in said[0]
     assert any("keeps its sign in" in text and "of 8 cases" in text for text in said)
     assert any(text.startswith("At 30 epochs, GNNDM's lead over ERM is") for text in said)
+    assert any(text.endswith("each one's lead at 30 epochs:") for text in said)
 
 
 @pytest.mark.slow
