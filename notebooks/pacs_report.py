@@ -313,7 +313,7 @@ if LONG in budgets and len(both := leads.dropna()):
         * (len(both) > 1)
         + f". That is a move of {shift:.1f} points{' on average' * (len(both) > 1)}, where one",
         f"seed's luck alone can reach {luck:.1f}.",
-        "So a short run does not tell what a method gains in a long one." * bool(shift > luck),
+        "So a short run can misjudge what a method gains in a long one." * bool(shift > luck),
     )
 else:
     say("We cannot say yet whether the ranking holds: that takes long runs of two methods.")
@@ -399,7 +399,7 @@ if len(pair):
     }
     stages = pd.DataFrame(stages).T.assign(Lead=lambda means: means["dascl"] - means["erm"])
     table(stages.rename_axis(index=f"On {listing(pair.index)}", columns=None).reset_index(), 1)
-    brief, full, printed = (row for _, row in stages.iterrows())
+    _, full, printed = (row for _, row in stages.iterrows())
     verdict = primary(found[LONG])["DASCL beats ERM"]
     lead = verdict["Lead"]
     say(
@@ -410,12 +410,6 @@ if len(pair):
         "DASCL's lead is above zero and its interval reaches the paper's, which rules out a DASCL"
         " that does nothing." * bool(lead.low > 0 and lead.high >= printed["Lead"]),
     )
-    say(
-        f"At {LONG}, DASCL is {off_by(full['dascl'] - brief['erm'])} ERM at {SHORT}.",
-        "So its lead is over the paper's recipe for ERM, and another recipe does as well without"
-        " it." * bool(full["dascl"] - brief["erm"] < luck / len(pair) ** 0.5),
-        "That recipe was chosen with sketch's scores in view." * ("sketch" in pair.index),
-    )
 else:
     say("No target has long runs of both ERM and DASCL, so no fault in DASCL is ruled out.")
 
@@ -425,9 +419,22 @@ if len(pair) > 1:
         for target, own in budgets[LONG].groupby("target")
         if target in pair.index
     }
-    say(f"An average can hide a target that gains nothing. This is each one's lead at {LONG}:")
+    say(f"An average can hide a weak target. This is each one's lead at {LONG}:")
     alone = pd.DataFrame(alone).T[["Verdict", "Lead", "Means", "Paper's"]]
     table(alone.map(str).rename_axis("Target").reset_index())
+
+if len(pair):
+    over_short = pair["dascl"] - scores.loc["erm", SHORT][pair.index]
+    matched = over_short.index[over_short < luck]
+    say(
+        f"Those leads are over the paper's recipe for ERM. Over our own ERM at {SHORT}, DASCL at",
+        f"{LONG} leads by",
+        listing(f"{signed(by)} on {target}" for target, by in over_short.items()) + ".",
+        f"So on {listing(matched)}, ERM with another recipe does about as well."
+        if len(matched)
+        else "",
+        "Our recipe was chosen with the scores of sketch and art painting in view.",
+    )
 
 long_erm = scores.get(LONG, pd.Series()).get("erm", pd.Series()).dropna()
 for target, score in long_erm.drop(pair.index).items():
