@@ -1,7 +1,7 @@
-"""ResNet's layers in C, for the `paper` rows on a processor without bfloat16.
+"""ResNet's layers in C, for the `paper` rows on a CPU.
 
-They need Linux and gcc. Results differ from PyTorch's only in rounding. Prediction and other
-precisions take PyTorch's way.
+They need Linux and gcc. Results differ from PyTorch's only in rounding.
+Prediction takes PyTorch's way.
 """
 
 from torch import nn

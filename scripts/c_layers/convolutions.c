@@ -1,4 +1,4 @@
-// Convolutions of square, channels-last float32 maps, a cache-sized block at a time.
+// Convolutions of square, channels-last maps, a cache-sized block at a time.
 // Maps are N x size x size x C, and there are K outputs. convolutions.py checks the limits.
 #include <stdlib.h>
 #include <string.h>
@@ -46,8 +46,8 @@ static const float G[6][6] = {
     {1 / 24., 1 / 12., 1 / 6.}, {1 / 24., -1 / 12., 1 / 6.}, {0, 0, 1}};
 static const float A_T[6][6] = {
     {1, 1, 1, 1, 1}, {0, 1, -1, 2, -2}, {0, 1, 1, 4, 4}, {0, 1, -1, 8, -8, 1}};
-static float zeros[MOST_CHANNELS];
-static __thread float discarded[MOST_CHANNELS];
+static stored zeros[MOST_CHANNELS];
+static __thread stored discarded[MOST_CHANNELS];
 
 INLINE vec dot(const float basis[6][6], int transposed, int row, int terms, const vec *values) {
   vec sum = -(vec){0};
@@ -59,17 +59,17 @@ INLINE vec dot(const float basis[6][6], int transposed, int row, int terms, cons
 }
 
 // Changes the basis of an m x m tile along both axes. `from` and `to` are expressions in i and j.
-#define CHANGE(basis, transposed, n, m, from, to) { \
+#define CHANGE(basis, transposed, n, m, from, write, to) { \
   vec half[6][6]; \
   EACH(j, m) { \
     vec column[6]; \
     EACH(i, m) column[i] = from; \
     EACH(i, n) half[i][j] = dot(basis, transposed, i, m, column); \
   } \
-  EACH(i, n) EACH(j, n) to = dot(basis, transposed, j, m, half[i]); }
+  EACH(i, n) EACH(j, n) write(to, dot(basis, transposed, j, m, half[i])); }
 
-INLINE void locate(float *pixel[6][6], float *maps, long tile, long size, long C, int margin,
-                   float *outside) {
+INLINE void locate(stored *pixel[6][6], stored *maps, long tile, long size, long C, int margin,
+                   stored *outside) {
   long across = (size + 3) / 4, image = tile / across / across;
   long top = tile / across % across * 4 - margin, left = tile % across * 4 - margin;
   FOR(i, 4 + 2 * margin) FOR(j, 4 + 2 * margin) {
@@ -78,11 +78,13 @@ INLINE void locate(float *pixel[6][6], float *maps, long tile, long size, long C
   }
 }
 
-static void input_tiles(float *x, long first, long count, long size, long C, float *V, long plane) {
+static void input_tiles(stored *x, long first, long count, long size, long C, float *V,
+                        long plane) {
   FOR(t, count) {
-    float *pixel[6][6], *v = V + t * (C + GAP);
+    stored *pixel[6][6];
+    float *v = V + t * (C + GAP);
     locate(pixel, x, first + t, size, C, 1, zeros);
-    BY(c, C, LANES) CHANGE(B_T, 0, 6, 6, AT(pixel[i][j] + c), AT(v + (i * 6 + j) * plane + c))
+    BY(c, C, LANES) CHANGE(B_T, 0, 6, 6, GET(pixel[i][j] + c), SET, v + (i * 6 + j) * plane + c)
   }
 }
 
@@ -93,7 +95,7 @@ static long tiles_per_block(long tiles, long C, long threads) {
 }
 
 // w is 3 x 3 x C x K.
-void tiled(float *x, float *w, float *y, long N, long size, long C, long K, long threads) {
+void tiled(stored *x, float *w, stored *y, long N, long size, long C, long K, long threads) {
   long across = (size + 3) / 4, tiles = N * across * across, T = tiles_per_block(tiles, C, threads);
   long u_plane = C * K + GAP, v_plane = T * (C + GAP) + GAP, m_plane = T * (K + GAP) + GAP;
   float *U = scratch(FILTERS, 36 * u_plane);
@@ -103,7 +105,7 @@ void tiled(float *x, float *w, float *y, long N, long size, long C, long K, long
 #pragma omp for
     BY(k, K, P) FOR(c, C) BY(h, P, LANES)
       CHANGE(G, 0, 6, 3, AT(w + ((i * 3 + j) * C + c) * K + k + h),
-             AT(U + (i * 6 + j) * u_plane + k * C + c * P + h))
+             SET, U + (i * 6 + j) * u_plane + k * C + c * P + h)
 #pragma omp for schedule(dynamic)
     BY(first, tiles, T) {
       long count = MIN(tiles - first, T);
@@ -112,16 +114,18 @@ void tiled(float *x, float *w, float *y, long N, long size, long C, long K, long
         product(V + e * v_plane + t * (C + GAP), C + GAP, 1, U + e * u_plane + k * C, P,
                 M + e * m_plane + t * (K + GAP) + k, K + GAP, C, 0);
       FOR(t, count) {
-        float *pixel[6][6], *m = M + t * (K + GAP);
+        stored *pixel[6][6];
+        float *m = M + t * (K + GAP);
         locate(pixel, y, first + t, size, K, 0, discarded);
-        BY(k, K, LANES) CHANGE(A_T, 0, 4, 6, AT(m + (i * 6 + j) * m_plane + k), AT(pixel[i][j] + k))
+        BY(k, K, LANES)
+          CHANGE(A_T, 0, 4, 6, AT(m + (i * 6 + j) * m_plane + k), PUT, pixel[i][j] + k)
       }
     }
   }
 }
 
 // dw is threads x 3 x 3 x C x K, and zero. The caller sums over the threads.
-void tiled_gradient(float *x, float *dy, float *dw, long N, long size, long C, long K,
+void tiled_gradient(stored *x, stored *dy, float *dw, long N, long size, long C, long K,
                     long threads) {
   long across = (size + 3) / 4, tiles = N * across * across, T = tiles_per_block(tiles, C, threads);
   long rows = UP(C, 6), u_plane = rows * K + GAP;
@@ -136,9 +140,11 @@ void tiled_gradient(float *x, float *dy, float *dw, long N, long size, long C, l
       long count = MIN(tiles - first, T);
       input_tiles(x, first, count, size, C, V, v_plane);
       FOR(t, count) {
-        float *pixel[6][6], *m = M + t * (K + GAP);
+        stored *pixel[6][6];
+        float *m = M + t * (K + GAP);
         locate(pixel, dy, first + t, size, K, 0, zeros);
-        BY(k, K, LANES) CHANGE(A_T, 1, 6, 4, AT(pixel[i][j] + k), AT(m + (i * 6 + j) * m_plane + k))
+        BY(k, K, LANES)
+          CHANGE(A_T, 1, 6, 4, GET(pixel[i][j] + k), SET, m + (i * 6 + j) * m_plane + k)
       }
       FOR(e, 36) BY(k, K, P) BY(c, C, 6)
         product(V + e * v_plane + c, 1, C + GAP, M + e * m_plane + k, K + GAP,
@@ -147,11 +153,11 @@ void tiled_gradient(float *x, float *dy, float *dw, long N, long size, long C, l
     }
     if (begun) BY(k, K, P) FOR(c, C) BY(h, P, LANES)
       CHANGE(G, 1, 3, 6, AT(U + (i * 6 + j) * u_plane + k * rows + c * P + h),
-             AT(own + ((i * 3 + j) * C + c) * K + k + h))
+             SET, own + ((i * 3 + j) * C + c) * K + k + h)
   }
 }
 
-// r x r with stride 2: each output's patch is copied into a row, and the rest is a product.
+// r x r with stride 2, in float32 only: each patch is copied into a row, and the rest is a product.
 
 static void patches(float *x, long first, long count, long size, long C, long r, float *V,
                     long row) {

@@ -18,7 +18,7 @@ def call(name: str, maps: Tensor, other: Tensor, result: Tensor, *sizes: int) ->
 
 def tiled(maps: Tensor, filters: Tensor) -> Tensor:
     outputs = filters.shape[3]
-    result = torch.empty(len(maps), outputs, *maps.shape[2:], memory_format=LAST)
+    result = torch.empty(len(maps), outputs, *maps.shape[2:], dtype=maps.dtype, memory_format=LAST)
     call("tiled", maps, filters.contiguous(), result, outputs)
     return result
 
@@ -71,6 +71,8 @@ class Convolution(nn.Conv2d):
         if not (is_plain(maps, self.in_channels) and self.weight.dtype == torch.float32):
             return super().forward(maps)
         way = Tiled if self.stride == (1, 1) else Strided
+        if way is Strided and maps.dtype != torch.float32:  # PyTorch's is faster
+            return super().forward(maps)
         return way.apply(maps.contiguous(memory_format=LAST), self.weight)
 
 

@@ -14,54 +14,54 @@ INLINE void add_up(double *sums, long C, long c, vec first, vec second) {
 }
 
 // sums is threads x 2 x C, and zero. It gains the sums of x and of its square.
-void moments(float *x, double *sums, long rows, long C, long threads) {
+void moments(stored *x, double *sums, long rows, long C, long threads) {
   THREADS BY(first, rows, RUN) BY(c, C, LANES) {
     vec sum = {0}, squares = {0};
     FOR(i, MIN(rows - first, RUN)) {
-      float *at = x + (first + i) * C + c;
+      stored *at = x + (first + i) * C + c;
       __builtin_prefetch(at + RUN * C);
-      sum += AT(at), squares += AT(at) * AT(at);
+      sum += GET(at), squares += GET(at) * GET(at);
     }
     add_up(sums, C, c, sum, squares);
   }
 }
 
 // y = relu(a x + b + skip), where skip may be null.
-void activate(float *x, float *a, float *b, float *skip, float *y, long rows, long C,
+void activate(stored *x, float *a, float *b, stored *skip, stored *y, long rows, long C,
               long threads) {
   THREADS FOR(row, rows) BY(c, C, LANES) {
     long at = row * C + c;
-    vec value = AT(x + at) * AT(a + c) + AT(b + c);
-    if (skip) value += AT(skip + at);
-    AT(y + at) = RELU(value);
+    vec value = GET(x + at) * AT(a + c) + AT(b + c);
+    if (skip) value += GET(skip + at);
+    PUT(y + at, RELU(value));
   }
 }
 
 // g is dy where y is positive. sums gains the sums of g and of g (x - mean).
 // Without a skip, y and g may be null: y follows from x, and `spread` finds g again.
-void gate(float *dy, float *x, float *a, float *b, float *mean, float *y, float *g, double *sums,
-          long rows, long C, long threads) {
+void gate(stored *dy, stored *x, float *a, float *b, float *mean, stored *y, stored *g,
+          double *sums, long rows, long C, long threads) {
   THREADS BY(first, rows, RUN) BY(c, C, LANES) {
     vec sum = {0}, products = {0};
     FOR(i, MIN(rows - first, RUN)) {
       long at = (first + i) * C + c, next = at + RUN * C;
       __builtin_prefetch(dy + next), __builtin_prefetch(x + next);
       if (y) __builtin_prefetch(y + next);
-      vec passed = KEEP(AT(dy + at), (y ? AT(y + at) : AT(x + at) * AT(a + c) + AT(b + c)) > 0);
-      sum += passed, products += passed * (AT(x + at) - AT(mean + c));
-      if (g) AT(g + at) = passed;
+      vec passed = KEEP(GET(dy + at), (y ? GET(y + at) : GET(x + at) * AT(a + c) + AT(b + c)) > 0);
+      sum += passed, products += passed * (GET(x + at) - AT(mean + c));
+      if (g) PUT(g + at, passed);
     }
     add_up(sums, C, c, sum, products);
   }
 }
 
 // dx = a g + p x + q. If b is not null, g has yet to be gated.
-void spread(float *g, float *x, float *a, float *b, float *p, float *q, float *dx, long rows,
+void spread(stored *g, stored *x, float *a, float *b, float *p, float *q, stored *dx, long rows,
             long C, long threads) {
   THREADS FOR(row, rows) BY(c, C, LANES) {
     long at = row * C + c;
-    vec passed = b ? KEEP(AT(g + at), AT(x + at) * AT(a + c) + AT(b + c) > 0) : AT(g + at);
-    AT(dx + at) = AT(a + c) * passed + AT(p + c) * AT(x + at) + AT(q + c);
+    vec passed = b ? KEEP(GET(g + at), GET(x + at) * AT(a + c) + AT(b + c) > 0) : GET(g + at);
+    PUT(dx + at, AT(a + c) * passed + AT(p + c) * GET(x + at) + AT(q + c));
   }
 }
 
@@ -71,35 +71,36 @@ void spread(float *g, float *x, float *a, float *b, float *p, float *q, float *d
   long pixel = ((image * size + y) * size + z) * C + c; \
   if (y >= 0 && y < size && z >= 0 && z < size) { __VA_ARGS__; } }
 
-void pick(float *x, float *a, float *picked, int *places, long N, long size, long C, long threads) {
+void pick(stored *x, float *a, stored *picked, int *places, long N, long size, long C,
+          long threads) {
   long out = (size + 1) / 2;
   THREADS FOR(image, N) FOR(top, out) FOR(left, out) BY(c, C, LANES) {
     vec best = (vec){0} - __builtin_inff();
     whole place = {0}, flip = (AT(a + c) < 0) << 31;
     WINDOW(
-      vec value = (vec)((whole)AT(x + pixel) ^ flip);
+      vec value = (vec)((whole)GET(x + pixel) ^ flip);
       whole wins = value > best;
       best = (vec)(((whole)value & wins) | ((whole)best & ~wins));
       place = ((int)k & wins) | (place & ~wins))
     long at = ((image * out + top) * out + left) * C + c;
-    AT(picked + at) = (vec)((whole)best ^ flip), *(whole *)(places + at) = place;
+    PUT(picked + at, (vec)((whole)best ^ flip)), *(whole *)(places + at) = place;
   }
 }
 
 // As `spread`, for a g that belongs to the picked pixels.
-void spread_picked(float *g, int *places, float *x, float *a, float *p, float *q, float *dx,
+void spread_picked(stored *g, int *places, stored *x, float *a, float *p, float *q, stored *dx,
                    long N, long size, long C, long threads) {
   long out = (size + 1) / 2;
   THREADS FOR(image, N) FOR(top, out) {
     FOR(i, MIN(size - 2 * top, 2) * size) BY(c, C, LANES) {
       long at = ((image * size + 2 * top) * size + i) * C + c;
-      AT(dx + at) = AT(p + c) * AT(x + at) + AT(q + c);
+      PUT(dx + at, AT(p + c) * GET(x + at) + AT(q + c));
     }
     FOR(left, out) BY(c, C, LANES) {
       long at = ((image * out + top) * out + left) * C + c;
-      vec share = AT(a + c) * AT(g + at);
+      vec share = AT(a + c) * GET(g + at);
       whole place = *(whole *)(places + at);
-      WINDOW(AT(dx + pixel) += KEEP(share, place == (int)k))
+      WINDOW(PUT(dx + pixel, GET(dx + pixel) + KEEP(share, place == (int)k)))
     }
   }
 }

@@ -44,7 +44,8 @@ class Activated(torch.autograd.Function):
         scale, shift = (weight * inverse).float(), (bias - weight * inverse * mean).float()
         picked, places = maps, None
         if pool:
-            picked = torch.empty(count, channels, *[(size + 1) // 2] * 2, memory_format=LAST)
+            shape = count, channels, *[(size + 1) // 2] * 2
+            picked = torch.empty(shape, dtype=maps.dtype, memory_format=LAST)
             places = torch.empty_like(picked, dtype=torch.int32)
             run("pick", maps, scale, picked, places, count, size, channels)
         result = torch.empty_like(picked)
@@ -79,7 +80,7 @@ class Activated(torch.autograd.Function):
 def activated(norm: Any, maps: Tensor, skip: Tensor | None = None, pool: bool = False) -> Tensor:
     if norm.training and is_plain(maps, norm.num_features) and rows_of(maps)[0] > 1:
         maps = maps.contiguous(memory_format=LAST)
-        skip = skip if skip is None else skip.contiguous(memory_format=LAST)
+        skip = skip if skip is None else skip.to(maps.dtype).contiguous(memory_format=LAST)
         return Activated.apply(maps, norm.weight, norm.bias, skip, norm, pool)
     maps = norm(maps) if skip is None else norm(maps).add_(skip)
     return F.max_pool2d(maps.relu_(), 3, 2, 1) if pool else maps.relu_()

@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import nn
 from torchvision.models import resnet18
 
+from dgutils.network.runtime import training_dtype
+
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("gcc"), reason="needs Linux and gcc"
 )
@@ -105,6 +107,32 @@ def test_normalisation_is_pytorchs(c_layers, monkeypatch, threads, size, then):
         for out, layer in ((found, norm), (expected.float(), plain))
     )
     assert_alike(ours, theirs)
+
+
+@pytest.mark.skipif(training_dtype(torch.device("cpu")) != torch.bfloat16, reason="needs bfloat16")
+@pytest.mark.parametrize("size", [7, 10])
+@pytest.mark.parametrize("kind", ["convolution", "plain", "skip", "pool"])
+def test_bfloat16_is_float32_rounded(c_layers, kind, size):
+    torch.manual_seed(size)
+    layer = nn.Conv2d(64, 64, 3, padding=1, bias=False)
+    layer = layer if kind == "convolution" else nn.BatchNorm2d(64)
+    nn.init.normal_(layer.weight)
+    c_layers.accelerate(layer)
+    values = torch.randn(3, 9, 64, size, size).bfloat16()
+
+    def results(dtype):
+        maps, skip, upstream = (each.to(dtype).requires_grad_() for each in values)
+        with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+            if kind == "convolution":
+                out = layer(maps)
+            else:
+                then = skip if kind == "skip" else None, kind == "pool"
+                out = c_layers.normalisation.activated(layer, maps, *then)
+        assert out.dtype == dtype and out.grad_fn.name() in ("TiledBackward", "ActivatedBackward")
+        inputs = maps, *layer.parameters(), *[skip] * (kind == "skip")
+        return out, *torch.autograd.grad(out, inputs, upstream[..., : out.shape[2], : out.shape[3]])
+
+    assert_alike(results(torch.bfloat16), results(torch.float32), 2**-8)
 
 
 @pytest.mark.parametrize("training", [True, False])
