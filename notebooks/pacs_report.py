@@ -141,21 +141,18 @@ ours = {
 on_every_target = {key for key, own in ours.items() if own["target"].nunique() == len(targets)}
 HEADLINE = {("erm", LONG), ("dascl", LONG)}
 fullest = LONG if on_every_target >= HEADLINE else SHORT
-early = primary(found[LONG]) if LONG in found and fullest != LONG else {}
+by_basis = {}  # so that a verdict on one target never passes for a verdict on four
+for budget in dict.fromkeys([fullest, LONG if LONG in found else fullest]):
+    for text, row in primary(found[budget]).items():
+        if (printed := row["Paper's"]) != "–":
+            by_basis.setdefault(f"At {budget}, {basis(row, budget)}", []).append(
+                f"“{text}” is {row['Verdict']} (a lead of {row['Lead']}; the paper has {printed})"
+            )
 say(
     f"With a ResNet-18 trained for {fullest}"
     + (", as in DASCL's paper," if fullest == LONG else ", where the papers take 30 or more,"),
     f"ERM {closeness(ours['erm', fullest])}; DASCL {closeness(ours['dascl', fullest])}.",
-    listing(
-        f"“{text}” is {row['Verdict']} (a lead of {row['Lead']})"
-        for text, row in primary(found[fullest]).items()
-    )
-    + ".",
-    *(
-        f"At {LONG}, {basis(row, LONG)}, “{text}” is {row['Verdict']} (a lead of {row['Lead']}"
-        + (")." if (printed := row["Paper's"]) == "–" else f", where the paper has {printed}).")
-        for text, row in early.items()
-    ),
+    *(f"{where}, {listing(verdicts)}." for where, verdicts in by_basis.items()),
 )
 
 rows = []
@@ -388,18 +385,29 @@ for budget in PROFILES:
 # in our DASCL, or the budget. The long runs can tell them apart. A shared fault would lower ERM
 # too, and a fault in DASCL would shrink its lead.
 
+
 # %%
-pair = scores.get(LONG, pd.Series()).dropna()
-pair = pair.unstack("arm").reindex(columns=["erm", "dascl"]).dropna() if len(pair) else pair
-if len(pair):
+def long_scores(*methods):
+    """Their accuracies, on the targets where all of them have long runs."""
+    means = plain.get(LONG, short[:0]).pivot_table("accuracy", "target", "method")
+    return means.reindex(columns=methods).dropna()
+
+
+def side_by_side(long):
+    """Show the means at each budget and as published, with the last method's lead over ERM."""
     stages = {
-        f"Ours, {SHORT}": scores[SHORT].unstack("arm").loc[pair.index, pair.columns].mean(),
-        f"Ours, {LONG}": pair.mean(),
-        "As published": theirs.loc[pair.columns, pair.index].mean(axis=1),
+        f"Ours, {SHORT}": notebook.by_target(short).loc[long.columns, long.index].mean(axis=1),
+        f"Ours, {LONG}": long.mean(),
+        "As published": theirs.reindex(long.columns)[long.index].mean(axis=1),
     }
-    stages = pd.DataFrame(stages).T.assign(Lead=lambda means: means["dascl"] - means["erm"])
-    table(stages.rename_axis(index=f"On {listing(pair.index)}", columns=None).reset_index(), 1)
-    _, full, printed = (row for _, row in stages.iterrows())
+    stages = pd.DataFrame(stages).T
+    stages["Lead"] = stages[long.columns[-1]] - stages["erm"]
+    table(stages.rename_axis(index=f"On {listing(long.index)}", columns=None).reset_index(), 1)
+    return [row for _, row in stages.iterrows()]
+
+
+if len(pair := long_scores("erm", "dascl")):
+    _, full, printed = side_by_side(pair)
     verdict = primary(found[LONG])["DASCL beats ERM"]
     lead = verdict["Lead"]
     say(
@@ -452,10 +460,10 @@ for target, score in long_erm.drop(pair.index).items():
 # %% [markdown]
 # ## Why does GNNDM fall short?
 #
-# GNNDM changes three things about ERM. We give it the tuned augmentation (`erm+aug`), its features
-# learn from pairs instead of labels (`ddmn`), and it searches before it classifies (`gnndm`).
-# Taking those one at a time shows where the points go. The second step also brings DDMN's own
-# learning rate and classifier. The paper's lead is over the ERM of DASCL's table.
+# At 2 epochs, GNNDM changes three things about ERM. We give it the tuned augmentation (`erm+aug`),
+# its features learn from pairs instead of labels (`ddmn`), and it searches before it classifies
+# (`gnndm`). Taking those one at a time shows where the points go. The second step also brings
+# DDMN's own learning rate and classifier. The paper's lead is over the ERM of DASCL's table.
 
 # %%
 STEPS = {"erm+aug": "Augmentation", "ddmn": "Pairs instead of labels", "gnndm": "The search"}
@@ -477,15 +485,38 @@ say(
     "That would fit pairs teaching the same as labels do, only more slowly."
     * bool(by_pairs.high < 0 and when_frozen.low < 0 < when_frozen.high),
 )
-if ("gnndm", LONG) in ours:
-    verdict = primary(found[LONG])["GNNDM beats ERM"]
-    say(f"At {LONG}, GNNDM's lead over ERM is {verdict['Lead']}, {basis(verdict, LONG)}.")
 
 # %% [markdown]
-# **The budget is not ruled out.** The paper's result may need the 200 epochs of its authors' later
-# code, which we have not run. Our other departures from that code may matter too, such as a dense
-# VAE for its convolutional one. So these runs show that our GNNDM does not pay on a small budget.
-# They do not show that the paper is wrong.
+# If pairs only teach slowly, a longer run should close the gap. The one at 30 epochs has the
+# stronger augmentation of the authors' later code and their 20,000 steps of search, but it keeps
+# the short run's optimiser, since theirs is paced for 200 epochs.
+
+# %%
+if len(trio := long_scores("erm", "ddmn", "gnndm")):
+    _, full, printed = side_by_side(trio)
+    verdict = primary(found[LONG])["GNNDM beats ERM"]
+    on_these = plain[LONG][plain[LONG]["target"].isin(trio.index)]
+    on_sources = on_these.groupby("method")["val_score"].mean()
+    say(
+        f"At {LONG}, GNNDM's lead over ERM is {verdict['Lead']}, {basis(verdict, LONG)}.",
+        f"Its score is {off_by(full['gnndm'] - printed['gnndm'])} the paper's figure.",
+        f"On source validation, DDMN scores {on_sources['ddmn']:.1f} to ERM's",
+        f"{on_sources['erm']:.1f}.",
+        "So pairs can fit the sources as well as labels do, which rules out a loss that cannot"
+        " learn." * bool(on_sources["ddmn"] > on_sources["erm"] - 1),
+    )
+else:
+    say(f"No target has runs of ERM, DDMN and GNNDM at {LONG}.")
+
+# %% [markdown]
+# **That lead need not come from the pairs.** The long ERM has milder augmentation and another
+# optimiser, and we have not run it with GNNDM's. Our own ERM at 2 epochs, in the table's first row,
+# shows how much a recipe alone can do on sketch.
+#
+# **The budget is not ruled out.** The rest of the paper's result may need the 200 epochs of its
+# authors' later code, which we have not run. Our other departures from that code may matter too,
+# such as a dense VAE for its convolutional one. So these runs show that our GNNDM does not pay on a
+# small budget. They do not show that the paper is wrong.
 
 # %% [markdown]
 # ## Does any other method beat ERM?
@@ -686,6 +717,24 @@ say(
     f"The search {in_words(gains[full])}. It fixes {search.loc[full, 'Fixed']:,} predictions and",
     f"breaks {search.loc[full, 'Broken']:,}. The nearest class mean, which needs no generator,",
     f"{in_words(gains['Nearest class mean'])}.",
+)
+
+# %% [markdown]
+# Those features are short of fitted, and a search might have more to offer on better ones. These
+# are the features of the one run at 30 epochs, with sketch left out.
+
+# %%
+search = pd.read_csv(PUBLISHED / "pacs-search-ablation-long.csv").set_index("Variant")
+gains = {name: Interval(*row) for name, row in search[["Gain", "Low", "High"]][1:].iterrows()}
+shown = search[["sketch", "Fixed", "Broken"]].assign(Gain=pd.Series(gains).map(str))
+table(shown.fillna("").reset_index(), 1)
+by_search, by_mean = gains["Search (gnndm)"], gains["Nearest class mean"]
+say(
+    f"On this network, the search {in_words(by_search)}, and the nearest class mean",
+    f"{in_words(by_mean)}.",
+    "So the search helps here, but the same gain can be had without a VAE."
+    * bool(by_search.low > 0 and by_mean.mean >= by_search.mean),
+    "The verdict on the claim is more cautious, since it must also hold for another seed.",
 )
 
 # %% [markdown]

@@ -5,10 +5,12 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from pacs_queue import TARGETS
+import torch
+from pacs_queue import EQUAL_BUDGET, SEARCHING, TARGETS
 
-from dgutils import cli
+from dgutils import Study, cli, stats
 from dgutils.data.results import PUBLISHED
+from dgutils.methods.gnndm import class_means
 
 PICTURED = ("photo", "sketch")  # the target in DASCL's figures, and the farthest one
 SEED = 2
@@ -26,10 +28,38 @@ def tables(notebook: str, data: str, targets: str, *names: str) -> list[pd.DataF
         return [pd.read_csv(file) for file in files]
 
 
+def long_ablation(data: str) -> pd.DataFrame:
+    """Uses of the 30-epoch features. 05_vae_nns would train a second network, as its control."""
+    study = Study(data, "resnet18", "paper", SEARCHING, ["sketch"], [0], EQUAL_BUDGET)
+    alone, searched = (study.run(method, "sketch", 0).arrays for method in SEARCHING)
+    known, unseen = (torch.as_tensor(searched[f"{part}_features"]) for part in ("train", "target"))
+    labels, n_classes = study.sources("sketch").train.labels, len(study.data.class_names)
+    means = class_means(known, labels, n_classes)
+    guesses = {
+        "Classifier alone (ddmn)": alone["target_probabilities"].argmax(axis=1),
+        "Exact nearest neighbour": labels[(unseen @ known.T).argmax(dim=1).numpy()],
+        "Nearest class mean": (unseen @ means.T).argmax(dim=1).numpy(),
+        "Search (gnndm)": searched["target_probabilities"].argmax(axis=1),
+    }
+    right = pd.DataFrame(guesses).eq(searched["target_labels"], axis=0).astype(int)
+    rows = []
+    for name, change in right.sub(right.iloc[:, 0], axis=0).items():
+        counts = (change > 0).sum(), (change < 0).sum()
+        gain = stats.paired_bootstrap([100.0 * change.to_numpy()])
+        rows.append([name, 100 * right[name].mean(), *counts, *gain])
+    columns = ["Variant", "sketch", "Fixed", "Broken", "Gain", "Low", "High"]
+    return pd.DataFrame(rows, columns=columns).round(3)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="pacs", help="a copy of PACS (default: download it)")
-    data = parser.parse_args().data
+    parser.add_argument("--long", action="store_true", help="only the ablation at 30 epochs")
+    options = parser.parse_args()
+    data = options.data
+    if options.long:
+        long_ablation(data).to_csv(PUBLISHED / "pacs-search-ablation-long.csv", index=False)
+        return
     distances, points = [], []
     for target in TARGETS:
         runs, apart, flat = tables("06_distances", data, target, "a-distances", "t-sne")

@@ -84,6 +84,16 @@ def test_the_features_are_those_of_published_runs():
         assert row == pytest.approx(accuracy[method].to_numpy(), abs=0.01)
 
 
+def test_the_long_ablation_is_of_the_published_long_runs():
+    search = pd.read_csv(PUBLISHED / "pacs-search-ablation-long.csv", index_col="Variant")
+    runs = RUNS.query("profile == 'paper' and target == 'sketch' and seed == 0").set_index("method")
+    alone, searched = search.loc["Classifier alone (ddmn)"], search.loc["Search (gnndm)"]
+    accuracies = runs["accuracy"][["ddmn", "gnndm"]].to_list()
+    assert [alone["sketch"], searched["sketch"]] == pytest.approx(accuracies, abs=0.001)
+    change = runs["correct"]["gnndm"].astype(int) - runs["correct"]["ddmn"]
+    assert [searched["Fixed"], searched["Broken"]] == [(change > 0).sum(), (change < 0).sum()]
+
+
 def test_the_queue_leads_with_the_papers_table_and_knows_every_published_row(script):
     queue, results = script("pacs_queue"), script("publish_results")
     tasks = [*queue.tasks(), *queue.extra_tasks()]
@@ -175,18 +185,20 @@ def report_with(extra, monkeypatch):
 
 def long_runs(**above_published):
     printed = claims.printed("pacs").query("Backbone == 'resnet18'").set_index("Method")
+    printed.loc["ddmn"] = printed.loc["gnndm"]  # which the paper does not score alone
     runs = RUNS.query("backbone == 'resnet18' and profile == 'laptop' and variant == ''")
     runs = runs[runs["method"].isin(above_published) & (runs["seed"] == 0)]
     scores = [
         printed.loc[r.method, r.target] + above_published[r.method] for r in runs.itertuples()
     ]
-    variant = runs["method"].map({"gnndm": "epochs=30; optimizer=adamw"}).fillna("")
+    cut = dict.fromkeys(["ddmn", "gnndm"], "epochs=30; optimizer=adamw")
+    variant = runs["method"].map(cut).fillna("")
     return runs.assign(profile="paper", accuracy=scores, variant=variant, run_id="made up")
 
 
 @pytest.mark.slow
 def test_the_report_answers_from_the_long_runs_once_they_cover_every_target(monkeypatch):
-    said = report_with(long_runs(erm=0, dascl=-1.6, gnndm=-5), monkeypatch)
+    said = report_with(long_runs(erm=0, dascl=-1.6, ddmn=-5, gnndm=-5), monkeypatch)
     assert "for 30 epochs, as in DASCL's paper, ERM comes within 1.5 points of" in said[0]
     assert "DASCL is 1.6 points below its published average, and may or may not be" in said[0]
     assert "“GNNDM beats ERM” is reversed" in said[0]
@@ -210,9 +222,20 @@ def test_one_long_run_is_shown_but_does_not_answer_for_the_rest(monkeypatch):
 def test_a_long_pair_on_one_target_is_judged_with_the_spread_of_the_short_runs(monkeypatch):
     said = report_with(long_runs(erm=0, dascl=0).query("target == 'sketch'"), monkeypatch)
     assert "At 30 epochs, on sketch, with one seed, “DASCL beats ERM” is" in said[0]
-    assert "where the paper has 9.8" in said[0]  # an index quotes only the first finding
+    assert "the paper has 9.8" in said[0]  # an index quotes only the first finding
     [long] = [text for text in said if text.startswith("At 30 epochs, “DASCL beats ERM”")]
     assert float(re.search(r"detecting (\d+\.\d)", long)[1]) > 3  # the images alone allow 2
+
+
+@pytest.mark.slow
+def test_a_verdict_on_one_target_says_so_beside_a_verdict_on_four(monkeypatch):
+    searching = long_runs(ddmn=-5, gnndm=-5).query("target == 'sketch'")
+    said = report_with(pd.concat([long_runs(erm=0, dascl=0), searching]), monkeypatch)
+    assert "At 30 epochs, on all four targets, with one seed, “DASCL beats ERM” is" in said[0]
+    assert "At 30 epochs, on sketch, with one seed, “GNNDM beats ERM” is" in said[0]
+    [text] = [text for text in said if text.startswith("At 30 epochs, GNNDM's lead")]
+    assert "Its score is 5.0 points below the paper's figure." in text
+    assert "a loss that cannot learn" not in text  # these rows fit the sources as short runs do
 
 
 @pytest.mark.slow
