@@ -53,7 +53,8 @@ def _scores(group: Comparison) -> tuple[list[list[str | None]], set[tuple[int, i
     bold = set()
     for across, column in enumerate(zip(*scores, strict=True), 1):
         means = {down: round(fmean(each), 1) for down, each in enumerate(column, 1) if each}
-        bold |= {(down, across) for down in means if means[down] == max(means.values())}
+        if len(means) > 1:  # a score that has no rival has won nothing
+            bold |= {(down, across) for down in means if means[down] == max(means.values())}
     names = (arm_name(line.method, line.variant) for line in group.lines)
     body = [[name, *map(_with_error, row)] for name, row in zip(names, scores, strict=True)]
     return [list(head), *body], bold

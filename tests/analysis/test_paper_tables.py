@@ -45,6 +45,13 @@ def test_means_standard_errors_the_best_and_the_caption(tables):
     assert "standard error over 3 seeds" in text and "fixed, with no search" in text
 
 
+def test_a_score_without_a_rival_is_not_bold(tables):
+    saved(ERM, rows("mine", {"a": [70, 71, 72]}))
+    text = (tables / "t.tex").read_text("utf-8")
+    assert r"erm & 62.0 $\pm$ 1.2 & 80.0 $\pm$ 0.0 & 71.0 $\pm$ 0.6 \\" in text
+    assert r"mine & \textbf{71.0 $\pm$ 0.6} &" in text
+
+
 def test_any_method_gets_a_verdict_against_erm():
     better = rows("better", {"a": [70, 73, 74], "b": [90, 89, 90]})
     worse = rows("worse", {"a": [50, 53, 54], "b": [70, 69, 70]})
