@@ -16,13 +16,15 @@ from released import surface
 
 import dgutils
 from dgutils import Study, cli, load_model
+from dgutils.experiment.reference import read_derivation
 from dgutils.methods.gnndm import SearchingNetwork
 from dgutils.settings.schema import NEWER, Settings
 
 RELEASED = Path(__file__).parent / "released"
+FIRST, *LATER = sorted(path.stem for path in RELEASED.glob("*.json"))
 
 
-@pytest.fixture(scope="module", params=sorted(path.stem for path in RELEASED.glob("*.json")))
+@pytest.fixture(scope="module", params=[FIRST, *LATER])
 def release(request):
     return request.param
 
@@ -67,8 +69,8 @@ def test_stored_runs_open_and_predict_the_same(stored):
     for file in stored.glob("home/runs/*/run.json"):
         run = Run(file.parent, json.loads(file.read_bytes()), "cpu")
         network = run.network()
-        methods.add(run.record["method"])
-        if run.record["method"] != "reference":
+        if "target_probabilities" in run.arrays:  # which the realism test's reference lacks
+            methods.add(run.record["method"])
             assert len(run.history.losses) == run.settings.steps
             with torch.no_grad():
                 found = network(study.images("c").batch()).softmax(dim=1).numpy()
@@ -76,16 +78,36 @@ def test_stored_runs_open_and_predict_the_same(stored):
     assert methods >= {"erm", "dascl", "ddmn", "gnndm"}
 
 
-@pytest.mark.parametrize("method", ["erm", "dascl", "ddmn", "gnndm"])
-def test_exported_models_predict_the_same(stored, method):
-    with chdir(stored):
-        found = load_model(f"models/{method}", "cpu").predict("images/c")
-    expected = pd.read_csv(stored / f"models/{method}.csv")
-    columns = [name for name in expected if name.startswith("p_")]
-    assert found[columns].to_numpy() == pytest.approx(expected[columns].to_numpy(), abs=5e-3)
-    assert found["novelty"].to_numpy() == pytest.approx(expected["novelty"], rel=0.01, abs=0.06)
+def test_exported_models_predict_the_same(stored):
+    predictions = {file.stem: pd.read_csv(file) for file in stored.glob("models/*.csv")}
+    assert predictions.keys() >= {"erm", "dascl", "ddmn", "gnndm"}
+    for name, expected in predictions.items():
+        with chdir(stored):
+            found = load_model(f"models/{name}", "cpu").predict("images/c")
+        columns = [column for column in expected if column.startswith("p_")]
+        assert found[columns].to_numpy() == pytest.approx(expected[columns].to_numpy(), abs=5e-3)
+        assert found["novelty"].to_numpy() == pytest.approx(expected["novelty"], rel=0.01, abs=0.06)
 
 
+@pytest.mark.parametrize("release", LATER)
+def test_a_calibrated_model_still_assesses_adapts_and_abstains(stored, capsys):
+    model, images = str(stored / "models" / "calibrated"), str(stored / "images" / "c")
+    assert cli.main(["assess", model, images, "--json"]) == 0
+    expected = pd.read_csv(f"{model}.csv")
+    right = expected["label"] == [Path(path).parent.name for path in expected["path"]]
+    assert json.loads(capsys.readouterr().out)["accuracy"] == pytest.approx(100 * right.mean())
+    assert cli.main(["adapt", model, images, f"--out={stored / 'new'}"]) == 0
+    assert load_model(stored / "new", "cpu").predict(images, abstain=0.9)["accepted"].any()
+
+
+@pytest.mark.parametrize("release", LATER)
+def test_a_stored_realism_test_opens_whole(stored):
+    [file] = stored.glob("home/derivations/*.json")
+    opened = json.dumps(read_derivation(file).as_json())
+    assert json.loads(opened) == json.loads(file.read_bytes())["found"]
+
+
+@pytest.mark.parametrize("release", [FIRST])
 def test_a_released_model_says_what_it_lacks(stored, capsys):
     model, images = str(stored / "models" / "erm"), str(stored / "images" / "c")
     for command, *flags in (
@@ -133,5 +155,5 @@ def test_a_pickled_network_gains_what_its_release_lacked():
 
 
 def test_the_settings_that_the_first_release_lacked_are_listed():
-    first = json.loads((RELEASED / "0.1.0.json").read_bytes())["keywords"]["settings"]
+    first = json.loads((RELEASED / f"{FIRST}.json").read_bytes())["keywords"]["settings"]
     assert Settings.model_fields.keys() - set(first) == set(NEWER)

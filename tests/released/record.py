@@ -57,7 +57,12 @@ def store():
         record.write_text(text, encoding="utf-8")
     for name in ("results.csv", "details.csv"):
         shutil.copy(f"report/{name}", name)
-    return "images", "batch.yaml", "results.csv", "details.csv", "home/runs", "models"
+    os.environ["DGUTILS_HOME"] = str(Path("folds").resolve())  # whose runs are not kept
+    study = Study("images", "small-cnn", "smoke", "erm", settings=SETTINGS | changes)
+    model = load_model(study.export("erm", "models/calibrated", rehearsal=study.rehearse()))
+    model.predict("images/c").to_csv("models/calibrated.csv", index=False)
+    tables = "results.csv", "details.csv"
+    return "images", "batch.yaml", *tables, "home/runs", "home/derivations", "models"
 
 
 if __name__ == "__main__":
