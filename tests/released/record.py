@@ -55,13 +55,13 @@ def store():
     for record in Path("home").glob("runs/*/run.json"):
         text = record.read_text(encoding="utf-8").replace(f"{Path.cwd()}/", "")
         record.write_text(text, encoding="utf-8")
-    for name in ("results.csv", "details.csv"):
+    tables = "results.csv", "details.csv"
+    for name in tables:
         shutil.copy(f"report/{name}", name)
     os.environ["DGUTILS_HOME"] = str(Path("folds").resolve())  # whose runs are not kept
     study = Study("images", "small-cnn", "smoke", "erm", settings=SETTINGS | changes)
     model = load_model(study.export("erm", "models/calibrated", rehearsal=study.rehearse()))
     model.predict("images/c").to_csv("models/calibrated.csv", index=False)
-    tables = "results.csv", "details.csv"
     return "images", "batch.yaml", *tables, "home/runs", "home/derivations", "models"
 
 
