@@ -75,7 +75,6 @@ plain = {budget: group[group["variant"] == ""] for budget, group in budgets.item
 found = {budget: claims.verdicts(group, budgets[SHORT]) for budget, group in budgets.items()}
 theirs = claims.printed("pacs").query("Backbone == 'resnet18'").set_index("Method")
 targets, MAIN = sorted(runs["target"].unique()), ("erm", "dascl", "gnndm")
-partial = {budget for budget, group in plain.items() if group["target"].nunique() < len(targets)}
 
 by_seed = plain[SHORT].groupby(["method", "target"])["accuracy"]
 freedom = int((by_seed.count() - 1).sum())
@@ -214,7 +213,7 @@ table(claims.glossary(runs["method"]))
 # %%
 for budget, group in plain.items():
     say(f"ResNet-18, at {budget}:")
-    table(claims.scores(group).drop(columns=["Average", "Worst"] if budget in partial else []))
+    table(claims.scores(group))
 
 # %% alt="Each method's accuracy on each target after 2 epochs, with a dot for each seed"
 short = plain[SHORT]
@@ -339,8 +338,7 @@ for budget in budgets:
 for budget, group in plain.items():
     fitted = notebook.by_target(group[group["seed"] == 0], "val_score")
     say(f"At {budget}:")
-    shown = fitted.drop(columns="Average" if budget in partial else [])
-    table(shown.rename_axis("Method").reset_index(), 2)
+    table(fitted.rename_axis("Method").reset_index(), 2)
     if {"dascl", "ddmn"} <= set(fitted.index):
         behind = (fitted.loc["dascl"] - fitted.loc["ddmn"]).drop("Average").mean()
         say(
