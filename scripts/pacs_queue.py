@@ -14,7 +14,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import c_layers
 from filelock import FileLock, Timeout
 from publish_results import FILE, key, publish, publish_policies, rows
 
@@ -24,7 +23,6 @@ from dgutils.data.home import home, locked
 from dgutils.data.results import ResultRow
 from dgutils.errors import UserError
 from dgutils.methods import BUILT_IN
-from dgutils.network import winograd
 from dgutils.settings.run_plan import read_plan
 from dgutils.settings.schema import variant
 
@@ -125,7 +123,6 @@ def main() -> int:
     parser.add_argument("--profile", choices=("laptop", "paper"), help="only this profile's runs")
     parser.add_argument("--extras", action="store_true", help="go on to the optional runs")
     parser.add_argument("--into", type=Path, default=FILE, help="another checkout's pacs.csv")
-    parser.add_argument("--c-layers", action="store_true", help="train on layers written in C")
     parser.add_argument("--dry-run", action="store_true", help="list the missing rows")
     options = parser.parse_args()
     if options.jobs > 1 and not options.dry_run:
@@ -133,8 +130,6 @@ def main() -> int:
         shares = hardware_shares(options.jobs)
         workers = [subprocess.Popen(command, env=os.environ | share) for share in shares]
         return max(abs(worker.wait()) for worker in workers)
-    if options.c_layers:
-        winograd.accelerate = c_layers.accelerate
     queue = [*tasks(), *(extra_tasks() if options.extras else ())]
     queue = [task for task in queue if options.profile in (None, task.profile)]
     published = rows(options.into)
