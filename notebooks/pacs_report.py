@@ -69,8 +69,7 @@ groups = claims.groups(runs)
 
 LONG, SHORT = "30 epochs", "2 epochs"
 PROFILES = {LONG: "paper", SHORT: "laptop"}
-keys = {budget: ("pacs", "resnet18", profile) for budget, profile in PROFILES.items()}
-budgets = {budget: groups[key] for budget, key in keys.items() if key in groups}
+budgets = {budget: groups["pacs", "resnet18", profile] for budget, profile in PROFILES.items()}
 plain = {budget: group[group["variant"] == ""] for budget, group in budgets.items()}
 found = {budget: claims.verdicts(group, budgets[SHORT]) for budget, group in budgets.items()}
 theirs = claims.printed("pacs").query("Backbone == 'resnet18'").set_index("Method")
@@ -80,12 +79,6 @@ by_seed = plain[SHORT].groupby(["method", "target"])["accuracy"]
 freedom = int((by_seed.count() - 1).sum())
 spread = np.sqrt((by_seed.var(ddof=0) * by_seed.count()).sum() / freedom)
 luck = 2 * spread * 2**0.5  # two standard deviations of the gap between two runs on one target
-
-
-def show_verdicts(verdicts):
-    if len(tested := claims.brief(verdicts)):
-        table(tested)
-
 
 # %% [markdown]
 # ## In short
@@ -122,43 +115,42 @@ def off_by(points):
     return f"{abs(points):.1f} points {'below' if points < 0 else 'above'}"
 
 
-def closeness(own):
-    mean, low, high = gap(own)
-    if max(-low, high) <= CLOSE:
-        return f"comes within {CLOSE} points of its published average"
-    miss = f"is {off_by(mean)} its published average"
-    is_open = low <= CLOSE and high >= -CLOSE
-    return f"{miss}, and may or may not be within {CLOSE}" if is_open else miss
-
-
 ours = {
-    (method, budget): own
+    (method, budget): group[group["method"] == method]
     for method in MAIN
     for budget, group in plain.items()
-    if len(own := group[group["method"] == method])
 }
-on_every_target = {key for key, own in ours.items() if own["target"].nunique() == len(targets)}
-HEADLINE = {("erm", LONG), ("dascl", LONG)}
-fullest = LONG if on_every_target >= HEADLINE else SHORT
-by_basis = {}  # so that a verdict on one target never passes for a verdict on four
-for budget in dict.fromkeys([fullest, LONG if LONG in found else fullest]):
-    for text, row in primary(found[budget]).items():
-        if (printed := row["Paper's"]) != "–":
-            by_basis.setdefault(f"At {budget}, {basis(row, budget)}", []).append(
-                f"“{text}” is {row['Verdict']} (a lead of {row['Lead']}; the paper has {printed})"
-            )
+gaps = {method.upper(): gap(ours[method, LONG]) for method in ("erm", "dascl")}
+close = [name for name, off in gaps.items() if abs(off.mean) <= CLOSE]
+in_doubt = [name for name, off in gaps.items() if off.low < np.copysign(CLOSE, off.mean) < off.high]
+dascl, gnndm = (primary(found[LONG])[f"{name} beats ERM"] for name in ("DASCL", "GNNDM"))
+
+
+def against_paper(verdict):
+    printed = verdict["Paper's"]
+    return f"{verdict['Lead']}, where the paper has {printed}"
+
+
 say(
-    f"With a ResNet-18 trained for {fullest}"
-    + (", as in DASCL's paper," if fullest == LONG else ", where the papers take 30 or more,"),
-    f"ERM {closeness(ours['erm', fullest])}; DASCL {closeness(ours['dascl', fullest])}.",
-    *(f"{where}, {listing(verdicts)}." for where, verdicts in by_basis.items()),
+    f"With DASCL's own protocol, {listing(close, 'neither ERM nor DASCL')}",
+    f"{'come' if len(close) > 1 else 'comes'} within {CLOSE} points of the published average, and",
+    f"DASCL's lead over ERM {'holds' if dascl['Lead'].low > 0 else 'is not borne out'}:",
+    f"{against_paper(dascl)}. That is a ResNet-18 trained for {LONG}, {basis(dascl, LONG)}.",
+    "Our averages less theirs are",
+    listing(f"{off} for {name}" for name, off in gaps.items()) + ".",
+    f"So more seeds could yet put {' or '.join(in_doubt)} on the other side of {CLOSE}."
+    * bool(in_doubt),
+    f"GNNDM has had that budget only {basis(gnndm, LONG)},",
+    "and its authors' later code takes 200 epochs. It scores",
+    f"{off_by(gap(ours['gnndm', LONG]).mean)} its published figure, and its lead over ERM is",
+    f"{against_paper(gnndm)}.",
 )
 
 rows = []
 for method in MAIN:
     *each, average = theirs.loc[method, [*targets, "Average"]]
     rows.append([f"{method}, as published", f"{average:.2f}", "", *map("{:.2f}".format, each), ""])
-    for budget in (budget for budget in budgets if (method, budget) in ours):
+    for budget in budgets:
         own = ours[method, budget]
         means = own.groupby("target")["accuracy"].mean().reindex(targets)
         figures = [means.mean(skipna=False), *means]
@@ -167,35 +159,26 @@ for method in MAIN:
         rows.append([f"{method}, ours, {budget}", average, str(gap(own)), *each, seeds])
 table(pd.DataFrame(rows, columns=["Method", "Average", "Ours less theirs", *targets, "Seeds"]))
 
-apart = notebook.by_target(ours["erm", fullest]).loc["erm", targets] - theirs.loc["erm", targets]
-apart = apart.astype(float)
-finished = sum(ours[key]["target"].nunique() for key in HEADLINE if key in ours)
 say(
-    "Those are accuracies (%) on the domain that is left out, with 95% intervals.",
-    f"Target by target, our ERM at {fullest} is between {signed(apart.min())} ({apart.idxmin()})",
-    f"and {signed(apart.max())} ({apart.idxmax()}) from the paper's.",
-    "A row with gaps is set against the paper's figures for the same targets."
-    * (on_every_target != set(ours)),
-    f"At the papers' own budget we have {finished} of the {len(HEADLINE) * len(targets)} runs of"
-    " ERM and DASCL, so this is no reproduction yet." * (fullest != LONG),
+    "Those are accuracies (%) on the domain that is left out, with 95% intervals. A row with gaps",
+    "is set against the paper's figures for the same targets. With one seed, an interval assumes",
+    f"that long runs vary as much as short ones do. At {SHORT},",
+    listing(
+        f"“{text}” is {row['Verdict']} (a lead of {row['Lead']})"
+        for text, row in primary(found[SHORT]).items()
+        if text.endswith("beats ERM")
+    )
+    + ".",
 )
 
+# %% [markdown]
+# These are the three claims that matter most, at each budget. The rest come later, with the rule
+# behind the verdicts.
+
 # %%
-for budget, verdicts in found.items():
-    for text, row in primary(verdicts).items():
-        printed = row["Paper's"]
-        say(
-            f"At {budget}, “{text}” is {row['Verdict']}: {row['Means'].replace(' vs ', ' less ')}",
-            f"is a lead of {row['Lead']}, {basis(row, budget)}.",
-            "" if printed == "–" else f"The paper's lead is {printed}.",
-            f"These runs could count on detecting {row['Detectable']}.",
-        )
-if LONG in budgets:
-    say(
-        "With one seed, an interval assumes that long runs vary as much as short ones do.",
-        "DDMN and GNNDM get the same 30 epochs as the others, with AdamW, and not the 200 epochs of"
-        " LARS in their authors' later code." * bool(cut[at_length].any()),
-    )
+most = pd.concat({budget: verdicts.loc[PRIMARY] for budget, verdicts in found.items()})
+most = most[["Claim", "Verdict", "Lead", "Paper's", "Targets", "Seeds"]].droplevel(1).map(str)
+table(most.assign(Claim=most["Claim"].str.partition(" (")[0]).rename_axis("Budget").reset_index())
 
 # %% [markdown]
 # ## The methods
@@ -273,7 +256,7 @@ for ax, target in zip(axes, targets, strict=True):
     for place, method in enumerate(MAIN):
         colour, aside, means = plots.method_colour(method), 0.12 * (place - 1), {}
         for at, budget in enumerate((SHORT, LONG)):
-            own = ours.get((method, budget), short[:0])
+            own = ours[method, budget]
             if len(scores := own.loc[own["target"] == target, "accuracy"]):
                 ax.scatter([at + aside] * len(scores), scores, 9, colour, alpha=0.5, lw=0)
                 means[at + aside] = scores.mean()
@@ -286,33 +269,26 @@ axes[0].set_ylabel("Accuracy (%)")
 figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 plt.show()
 
-scores = pd.concat(ours, names=["arm", "budget"])[["target", "accuracy"]].reset_index()
-scores = scores.pivot_table("accuracy", ["arm", "target"], "budget")
-leads = scores.drop("erm").sub(scores.loc["erm"], level="target")
-if LONG in budgets:
-    change = (scores[LONG] - scores[SHORT]).dropna()
-    say(
-        f"From {SHORT} to {LONG}, accuracy changes by",
-        listing(f"{signed(by)} ({arm} on {target})" for (arm, target), by in change.items()) + ".",
-        "Sketch was the short recipe's development target, which flatters its score there."
-        * ("sketch" in change.index.unique("target")),
-    )
-if LONG in budgets and len(both := leads.dropna()):
-    shift = (both[LONG] - both[SHORT]).abs().mean()
-    say(
-        "The lead over ERM goes",
-        listing(
-            f"from {signed(lead[SHORT])} to {signed(lead[LONG])} ({arm} on {target})"
-            for (arm, target), lead in both.iterrows()
-        )
-        + f". It keeps its sign in {(both.prod(axis=1) > 0).sum()} of {len(both)} cases"
-        * (len(both) > 1)
-        + f". That is a move of {shift:.1f} points{' on average' * (len(both) > 1)}, where one",
-        f"seed's luck alone can reach {luck:.1f}.",
-        "So a short run can misjudge what a method gains in a long one." * bool(shift > luck),
-    )
-else:
-    say("We cannot say yet whether the ranking holds: that takes long runs of two methods.")
+# %% [markdown]
+# The first table gives those slopes. Sketch was the short recipe's development target, which
+# flatters its score there. The second asks whether a short run foretells a method's lead.
+
+# %%
+scores = pd.DataFrame({key: own.groupby("target")["accuracy"].mean() for key, own in ours.items()})
+scores = scores.T.rename_axis(index=["method", "budget"], columns=None)
+leads = scores.drop("erm", level="method").sub(scores.loc["erm"], level="budget")
+change, shift = (each.xs(LONG, level=1) - each.xs(SHORT, level=1) for each in (scores, leads))
+leads.index = leads.index.map(", ".join)
+for title, points in {"Points gained by the long run": change, "Lead over ERM": leads}.items():
+    table(points.map(signed, na_action="ignore").rename_axis(title).reset_index())
+shift = shift.stack().dropna()
+misjudged = shift[shift.abs() > luck]
+say(
+    f"One seed's luck alone can move a lead by {luck:.1f} points. Of these {len(shift)} leads,",
+    f"{len(misjudged)} move by more",
+    f"({listing(f'{method} on {target}' for method, target in misjudged.index)}).",
+    "So a short run can misjudge what a method gains in a long one." * bool(len(misjudged)),
+)
 
 # %% [markdown]
 # ## Was the trial fair?
@@ -323,12 +299,12 @@ else:
 
 # %%
 derivations = json.loads((PUBLISHED / "pacs-policies.json").read_bytes())
-for budget in budgets:
-    if derived := derivations.get(PROFILES[budget]):
-        policies = {"Baseline": next(iter(derived.values()))["conservative"]}
-        policies |= {f"Without {target}": derived[target]["tuned"] for target in sorted(derived)}
-        say(f"At {budget}:")
-        table(notebook.policy_table(policies).drop(columns="Unit"))
+for budget, profile in PROFILES.items():
+    derived = derivations[profile]
+    policies = {"Baseline": derived[targets[0]]["conservative"]}
+    policies |= {f"Without {target}": derived[target]["tuned"] for target in targets}
+    say(f"At {budget}:")
+    table(notebook.policy_table(policies).drop(columns="Unit"))
 
 # %% [markdown]
 # Second, every method should fit the *sources* about equally well. These are seed 0's scores on
@@ -339,14 +315,13 @@ for budget, group in plain.items():
     fitted = notebook.by_target(group[group["seed"] == 0], "val_score")
     say(f"At {budget}:")
     table(fitted.rename_axis("Method").reset_index(), 2)
-    if {"dascl", "ddmn"} <= set(fitted.index):
-        behind = (fitted.loc["dascl"] - fitted.loc["ddmn"]).drop("Average").mean()
-        say(
-            f"With as many steps, DDMN is {abs(behind):.1f} points",
-            f"{'behind' if behind > 0 else 'ahead of'} DASCL before either meets a new domain.",
-            "Pairs may teach more slowly than labels, which would count against GNNDM."
-            * bool(behind > 1),
-        )
+    behind = (fitted.loc["dascl"] - fitted.loc["ddmn"]).drop("Average").mean()
+    say(
+        f"With as many steps, DDMN is {abs(behind):.1f} points",
+        f"{'behind' if behind > 0 else 'ahead of'} DASCL before either meets a new domain.",
+        "Pairs may teach more slowly than labels, which would count against GNNDM."
+        * bool(behind > 1),
+    )
 
 # %% [markdown]
 # ## The verdict on each claim
@@ -363,21 +338,18 @@ for budget, group in plain.items():
 # DASCL's, unless the claim is GNNDM's.
 
 # %% alt="The lead behind each claim, with its interval and the paper's lead"
-for budget in PROFILES:
-    if not (tested := len(found[budget].dropna()) if budget in found else 0):
-        say(f"At {budget}, no claim has been tested yet.")
-        continue
+for budget, verdicts in found.items():
     say(
-        f"At {budget}, we have tested {tested} of the {len(claims.CLAIMS)} claims.",
+        f"At {budget}, we have tested {len(verdicts.dropna())} of the {len(claims.CLAIMS)} claims.",
         "With no second seed, the spread over seeds is borrowed from the short runs."
         * (budgets[budget]["seed"].nunique() == 1),
     )
-    show_verdicts(found[budget])
-    claims.draw(found[budget])
+    table(claims.brief(verdicts))
+    claims.draw(verdicts)
     plt.show()
 
 # %% [markdown]
-# ## Why does DASCL fall short?
+# ## How close does DASCL come?
 #
 # Three things could keep a score below the paper's: a fault in what all our methods share, a fault
 # in our DASCL, or the budget. The long runs can tell them apart. A shared fault would lower ERM
@@ -385,75 +357,68 @@ for budget in PROFILES:
 
 
 # %%
-def long_scores(*methods):
-    """Their accuracies, on the targets where all of them have long runs."""
-    means = plain.get(LONG, short[:0]).pivot_table("accuracy", "target", "method")
-    return means.reindex(columns=methods).dropna()
-
-
-def side_by_side(long):
-    """Show the means at each budget and as published, with the last method's lead over ERM."""
+def side_by_side(*methods):
+    """Show their means where all have long runs, with the last one's lead over ERM."""
+    long = plain[LONG].pivot_table("accuracy", "target", "method")[list(methods)].dropna()
     stages = {
         f"Ours, {SHORT}": notebook.by_target(short).loc[long.columns, long.index].mean(axis=1),
         f"Ours, {LONG}": long.mean(),
         "As published": theirs.reindex(long.columns)[long.index].mean(axis=1),
     }
     stages = pd.DataFrame(stages).T
-    stages["Lead"] = stages[long.columns[-1]] - stages["erm"]
-    table(stages.rename_axis(index=f"On {listing(long.index)}", columns=None).reset_index(), 1)
+    stages["Lead"] = stages[methods[-1]] - stages["erm"]
+    where = "all four targets" if len(long) == len(targets) else listing(long.index)
+    table(stages.rename_axis(index=f"On {where}", columns=None).reset_index(), 1)
     return [row for _, row in stages.iterrows()]
 
 
-if len(pair := long_scores("erm", "dascl")):
-    _, full, printed = side_by_side(pair)
-    verdict = primary(found[LONG])["DASCL beats ERM"]
-    lead = verdict["Lead"]
-    say(
-        f"At {LONG}, ERM is {off_by(full['erm'] - printed['erm'])} the paper's figure, and",
-        f"DASCL is {off_by(full['dascl'] - printed['dascl'])} its own.",
-        "That rules out a gross fault in the data, the weights or the protocol there."
-        * bool(full["erm"] > printed["erm"] - 5),
-        "DASCL's lead is above zero and its interval reaches the paper's, which rules out a DASCL"
-        " that does nothing." * bool(lead.low > 0 and lead.high >= printed["Lead"]),
-    )
-else:
-    say("No target has long runs of both ERM and DASCL, so no fault in DASCL is ruled out.")
-
-if len(pair) > 1:
-    alone = {
-        target: primary(claims.verdicts(own, budgets[SHORT]))["DASCL beats ERM"]
-        for target, own in budgets[LONG].groupby("target")
-        if target in pair.index
-    }
-    say(f"An average can hide a weak target. This is each one's lead at {LONG}:")
-    alone = pd.DataFrame(alone).T[["Verdict", "Lead", "Means", "Paper's"]]
-    table(alone.map(str).rename_axis("Target").reset_index())
-
-if len(pair):
-    over_short = pair["dascl"] - scores.loc["erm", SHORT][pair.index]
-    matched = over_short.index[over_short < luck]
-    say(
-        f"Those leads are over the paper's recipe for ERM. Over our own ERM at {SHORT}, DASCL at",
-        f"{LONG} leads by",
-        listing(f"{signed(by)} on {target}" for target, by in over_short.items()) + ".",
-        f"So on {listing(matched)}, ERM with another recipe does about as well."
-        if len(matched)
-        else "",
-        "Our recipe was chosen with the scores of sketch and art painting in view.",
-    )
-
-long_erm = scores.get(LONG, pd.Series()).get("erm", pd.Series()).dropna()
-for target, score in long_erm.drop(pair.index).items():
-    miss = score - theirs.loc["erm", target]
-    say(
-        f"On {target}, only ERM has run for {LONG}. It scores {score:.1f}, which is",
-        f"{off_by(miss)} the paper's figure.",
-        "That rules out a gross fault in what the methods share there." * bool(miss > -5),
-    )
+cut_short, full, printed = side_by_side("erm", "dascl")
+lead = dascl["Lead"]
+say(
+    f"At {LONG}, ERM is {off_by(gaps['ERM'].mean)} the paper's figure, and DASCL is",
+    f"{off_by(gaps['DASCL'].mean)} its own.",
+    "That rules out a gross fault in the data, the weights or the protocol."
+    * bool(gaps["ERM"].mean > -5),
+    "DASCL's lead is above zero and its interval reaches the paper's, which rules out a DASCL that"
+    " does nothing." * bool(lead.low > 0 and lead.high >= printed["Lead"]),
+    f"At {SHORT}, DASCL is {off_by(cut_short['dascl'] - printed['dascl'])} its figure.",
+    "So most of that gap comes from the short recipe, and not from the method."
+    * bool(full["dascl"] - cut_short["dascl"] > printed["dascl"] - full["dascl"] > 0),
+)
 
 # %% [markdown]
-# A gap of a point or two could still be the seed, our own split of the sources, or the policy's
-# magnitudes, which the paper does not print. And these runs say nothing of a target that they lack.
+# What is left could be the seed, our own split of the sources, or the policy's magnitudes, which
+# the paper does not print. We have not told those apart.
+#
+# **An average can hide a weak target.** Here is the lead at 30 epochs on each.
+
+
+# %%
+def dascl_on(rows):
+    return primary(claims.verdicts(rows, budgets[SHORT]))["DASCL beats ERM"]
+
+
+alone = {target: dascl_on(own) for target, own in budgets[LONG].groupby("target")}
+alone = pd.DataFrame(alone).T[["Verdict", "Lead", "Means", "Paper's"]]
+table(alone.map(str).rename_axis("Target").reset_index())
+best = alone["Lead"].map(lambda lead: lead.mean).idxmax()
+rest = dascl_on(budgets[LONG].query("target != @best"))
+say(f"DASCL gains most on {best}. Over the other three targets, it leads by {against_paper(rest)}.")
+
+# %% [markdown]
+# **A lead also depends on the baseline.** Those are over the paper's recipe for ERM. Our own, at 2
+# epochs, was chosen with the scores of sketch and art painting in view, so it has an advantage
+# there.
+
+# %%
+over_short = scores.loc["dascl", LONG] - scores.loc["erm", SHORT]
+matched = over_short.index[over_short < luck]
+say(
+    f"Over our ERM at {SHORT}, DASCL at {LONG} leads by",
+    listing(f"{signed(by)} on {target}" for target, by in over_short.items()) + ".",
+    f"So on {listing(matched)}, ERM with another recipe comes within one seed's luck of it."
+    * bool(len(matched)),
+)
 
 # %% [markdown]
 # ## Why does GNNDM fall short?
@@ -490,21 +455,16 @@ say(
 # the short run's optimiser, since theirs is paced for 200 epochs.
 
 # %%
-if len(trio := long_scores("erm", "ddmn", "gnndm")):
-    _, full, printed = side_by_side(trio)
-    verdict = primary(found[LONG])["GNNDM beats ERM"]
-    on_these = plain[LONG][plain[LONG]["target"].isin(trio.index)]
-    on_sources = on_these.groupby("method")["val_score"].mean()
-    say(
-        f"At {LONG}, GNNDM's lead over ERM is {verdict['Lead']}, {basis(verdict, LONG)}.",
-        f"Its score is {off_by(full['gnndm'] - printed['gnndm'])} the paper's figure.",
-        f"On source validation, DDMN scores {on_sources['ddmn']:.1f} to ERM's",
-        f"{on_sources['erm']:.1f}.",
-        "So pairs can fit the sources as well as labels do, which rules out a loss that cannot"
-        " learn." * bool(on_sources["ddmn"] > on_sources["erm"] - 1),
-    )
-else:
-    say(f"No target has runs of ERM, DDMN and GNNDM at {LONG}.")
+_, full, printed = side_by_side("erm", "ddmn", "gnndm")
+on_these = plain[LONG][plain[LONG]["target"].isin(ours["gnndm", LONG]["target"])]
+on_sources = on_these.groupby("method")["val_score"].mean()
+say(
+    f"At {LONG}, GNNDM's lead over ERM is {gnndm['Lead']}, {basis(gnndm, LONG)}.",
+    f"Its score is {off_by(full['gnndm'] - printed['gnndm'])} the paper's figure.",
+    f"On source validation, DDMN scores {on_sources['ddmn']:.1f} to ERM's {on_sources['erm']:.1f}.",
+    "So pairs can fit the sources as well as labels do, which rules out a loss that cannot learn."
+    * bool(on_sources["ddmn"] > on_sources["erm"] - 1),
+)
 
 # %% [markdown]
 # **That lead need not come from the pairs.** The long ERM has milder augmentation and another
@@ -513,8 +473,8 @@ else:
 #
 # **The budget is not ruled out.** The rest of the paper's result may need the 200 epochs of its
 # authors' later code, which we have not run. Our other departures from that code may matter too,
-# such as a dense VAE for its convolutional one. So these runs show that our GNNDM does not pay on a
-# small budget. They do not show that the paper is wrong.
+# such as a dense VAE for its convolutional one. So these runs show that our GNNDM misses its
+# published score on a smaller budget. They do not show that the paper is wrong.
 
 # %% [markdown]
 # ## Does any other method beat ERM?
@@ -603,7 +563,7 @@ say(
 
 # %%
 table(claims.scores(frozen := groups["pacs", "dinov2-small", "laptop"]))
-show_verdicts(claims.verdicts(frozen))
+table(claims.brief(claims.verdicts(frozen)))
 
 # %% [markdown]
 # ## On a frozen SigLIP
@@ -743,8 +703,10 @@ say(
 #   change. The realism test and DDMN were settled on source validation, but with four pilots on
 #   sketch in view, and an earlier recipe's scores on every target. SWAD got its paper's learning
 #   rate after we had seen it do badly with ERM's, on the targets as well as on source validation.
-# - A verdict on one seed is provisional: it assumes that its methods vary as much as the others do.
-#   For the search against its own classifier, which share a network, that is far too cautious.
+#   Nothing in the 30-epoch protocol was tuned, but it uses the same realism test and the same DDMN.
+# - **The 30-epoch runs have one seed.** A verdict on one seed is provisional: it assumes that its
+#   methods vary as much as the others do. For the search against its own classifier, which share a
+#   network, that is far too cautious.
 # - The runs come from several processors, in float32 and in bfloat16. That moves a score about as
 #   much as another seed does, and is part of the spread.
 # - Equal steps suit some methods better than others. GNNDM's features learn from pairs alone, and

@@ -105,7 +105,8 @@ def test_the_queue_leads_with_the_papers_table_and_knows_every_published_row(scr
     keys = [task.row_key(method) for task in tasks for method in task.missing([])]
     assert len(keys) == len(set(keys))
     # A key that the queue spelt differently from a real row would be trained for ever.
-    assert set(map(results.key, results.rows(results.FILE))) <= set(keys)
+    assert set(map(results.key, published := results.rows(results.FILE))) <= set(keys)
+    assert [task for task in queue.tasks() if task.missing(published)] == []
 
 
 def test_the_queue_publishes_each_run_as_it_ends_and_goes_on_after_a_kill(
@@ -172,9 +173,15 @@ def test_the_rendered_reports_are_whole_and_hold_no_private_path():
         assert text.count("<figure>") == text.count(">PDF</a></p></figure>"), page
 
 
-def report_with(extra, monkeypatch):
-    """What the PACS report says when these made-up rows stand for all those at `paper`."""
-    said, runs = [], pd.concat([RUNS.query("profile == 'laptop'"), extra], ignore_index=True)
+def report_with(monkeypatch, **above_published):
+    """What the PACS report says when the long runs are given these made-up scores."""
+    printed = claims.printed("pacs").query("Backbone == 'resnet18'").set_index("Method")
+    said, runs = [], RUNS.copy()
+    for run in runs[
+        (runs["profile"] == "paper") & runs["method"].isin(above_published)
+    ].itertuples():
+        score = printed.loc[run.method, run.target] + above_published[run.method]
+        runs.loc[run.Index, "accuracy"] = score
     monkeypatch.setattr("dgutils.results.read_results", lambda _: runs)
     monkeypatch.setattr(notebook, "say", lambda *parts: said.append(" ".join(parts)))
     monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
@@ -183,59 +190,26 @@ def report_with(extra, monkeypatch):
     return said
 
 
-def long_runs(**above_published):
-    printed = claims.printed("pacs").query("Backbone == 'resnet18'").set_index("Method")
-    printed.loc["ddmn"] = printed.loc["gnndm"]  # which the paper does not score alone
-    runs = RUNS.query("backbone == 'resnet18' and profile == 'laptop' and variant == ''")
-    runs = runs[runs["method"].isin(above_published) & (runs["seed"] == 0)]
-    scores = [
-        printed.loc[r.method, r.target] + above_published[r.method] for r in runs.itertuples()
-    ]
-    cut = dict.fromkeys(["ddmn", "gnndm"], "epochs=30; optimizer=adamw")
-    variant = runs["method"].map(cut).fillna("")
-    return runs.assign(profile="paper", accuracy=scores, variant=variant, run_id="made up")
+@pytest.mark.slow
+def test_scores_like_the_papers_are_a_reproduction_and_each_verdict_says_what_it_rests_on(
+    monkeypatch,
+):
+    said = report_with(monkeypatch, erm=0, dascl=0, gnndm=-5)
+    assert "ERM and DASCL come within 1.5 points" in said[0]
+    assert "DASCL's lead over ERM holds: 4.3 [" in said[0]
+    assert "30 epochs, on all four targets, with one seed" in said[0]
+    assert "more seeds could" not in said[0]
+    assert "on sketch, with one seed. It scores 5.0 points below" in said[0]
+    assert any("rules out a DASCL that does nothing" in text for text in said)
 
 
 @pytest.mark.slow
-def test_the_report_answers_from_the_long_runs_once_they_cover_every_target(monkeypatch):
-    said = report_with(long_runs(erm=0, dascl=-1.6, ddmn=-5, gnndm=-5), monkeypatch)
-    assert "for 30 epochs, as in DASCL's paper, ERM comes within 1.5 points of" in said[0]
-    assert "DASCL is 1.6 points below its published average, and may or may not be" in said[0]
-    assert "“GNNDM beats ERM” is reversed" in said[0]
-    assert any("keeps its sign in" in text and "of 8 cases" in text for text in said)
-    assert any(text.startswith("At 30 epochs, GNNDM's lead over ERM is") for text in said)
-    assert any(text.endswith("each one's lead at 30 epochs:") for text in said)
-
-
-@pytest.mark.slow
-def test_one_long_run_is_shown_but_does_not_answer_for_the_rest(monkeypatch):
-    said = report_with(long_runs(erm=0).query("target == 'sketch'"), monkeypatch)
-    assert "trained for 2 epochs" in said[0]
-    assert "1 of the 8 runs of ERM and DASCL, so this is no reproduction yet" in said[1]
-    assert any(text.startswith("From 2 epochs to 30 epochs") for text in said)
-    assert "At 30 epochs, no claim has been tested yet." in said
-    assert any(text.endswith("so no fault in DASCL is ruled out.") for text in said)
-    assert any(text.startswith("On sketch, only ERM has run") for text in said)
-
-
-@pytest.mark.slow
-def test_a_long_pair_on_one_target_is_judged_with_the_spread_of_the_short_runs(monkeypatch):
-    said = report_with(long_runs(erm=0, dascl=0).query("target == 'sketch'"), monkeypatch)
-    assert "At 30 epochs, on sketch, with one seed, “DASCL beats ERM” is" in said[0]
-    assert "the paper has 9.8" in said[0]  # an index quotes only the first finding
-    [long] = [text for text in said if text.startswith("At 30 epochs, “DASCL beats ERM”")]
-    assert float(re.search(r"detecting (\d+\.\d)", long)[1]) > 3  # the images alone allow 2
-
-
-@pytest.mark.slow
-def test_a_verdict_on_one_target_says_so_beside_a_verdict_on_four(monkeypatch):
-    searching = long_runs(ddmn=-5, gnndm=-5).query("target == 'sketch'")
-    said = report_with(pd.concat([long_runs(erm=0, dascl=0), searching]), monkeypatch)
-    assert "At 30 epochs, on all four targets, with one seed, “DASCL beats ERM” is" in said[0]
-    assert "At 30 epochs, on sketch, with one seed, “GNNDM beats ERM” is" in said[0]
-    [text] = [text for text in said if text.startswith("At 30 epochs, GNNDM's lead")]
-    assert "Its score is 5.0 points below the paper's figure." in text
-    assert "a loss that cannot learn" not in text  # these rows fit the sources as short runs do
+def test_the_report_would_say_so_if_dascl_had_lost(monkeypatch):
+    said = report_with(monkeypatch, erm=-1.6, dascl=-6)
+    assert "neither ERM nor DASCL comes within 1.5 points" in said[0]
+    assert "DASCL's lead over ERM is not borne out" in said[0]
+    assert "could yet put ERM on the other side of 1.5" in said[0]
+    assert not any("rules out a DASCL that does nothing" in text for text in said)
 
 
 @pytest.mark.slow
