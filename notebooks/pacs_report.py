@@ -17,7 +17,7 @@
 # %% [markdown]
 # # Which of the papers' claims hold on PACS?
 #
-# **What is left of DASCL and GNNDM after several seeds, when the target chooses nothing?**
+# **What is left of DASCL and GNNDM when we rerun them, and the target chooses nothing?**
 #
 # Two papers each offer a method that should carry over to an unseen domain better than **ERM**
 # (empirical risk minimisation, or ordinary training). Both also claim to beat **MMLD**, which hides

@@ -8,6 +8,7 @@ from importlib import import_module
 from urllib.parse import unquote
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import pytest
 from samples import assert_goes_beyond
@@ -182,6 +183,7 @@ def report_with(monkeypatch, **above_published):
     ].itertuples():
         score = printed.loc[run.method, run.target] + above_published[run.method]
         runs.loc[run.Index, "accuracy"] = score
+        runs.at[run.Index, "correct"] = np.arange(run.n_target) < run.n_target * score / 100
     monkeypatch.setattr("dgutils.results.read_results", lambda _: runs)
     monkeypatch.setattr(notebook, "say", lambda *parts: said.append(" ".join(parts)))
     monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
@@ -199,7 +201,8 @@ def test_scores_like_the_papers_are_a_reproduction_and_each_verdict_says_what_it
     assert "DASCL's lead over ERM holds: 4.3 [" in said[0]
     assert "30 epochs, on all four targets, with one seed" in said[0]
     assert "more seeds could" not in said[0]
-    assert "on sketch, with one seed. It scores 5.0 points below" in said[0]
+    assert "GNNDM has had that budget only on sketch, with one seed" in said[0]
+    assert "It scores 5.0 points below its published figure" in said[0]
     assert any("rules out a DASCL that does nothing" in text for text in said)
 
 
