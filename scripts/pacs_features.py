@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from pacs_queue import EQUAL_BUDGET, SEARCHING, TARGETS
+from pacs_queue import SEARCHING, TARGETS
 
 from dgutils import Study, cli, stats
 from dgutils.data.results import PUBLISHED
@@ -30,7 +30,7 @@ def tables(notebook: str, data: str, targets: str, *names: str) -> list[pd.DataF
 
 def long_ablation(data: str) -> pd.DataFrame:
     """Uses of the 30-epoch features. 05_vae_nns would train a second network, as its control."""
-    study = Study(data, "resnet18", "paper", SEARCHING, ["sketch"], [0], EQUAL_BUDGET)
+    study = Study(data, "resnet18", "paper", SEARCHING, ["sketch"], [0])
     alone, searched = (study.run(method, "sketch", 0).arrays for method in SEARCHING)
     known, unseen = (torch.as_tensor(searched[f"{part}_features"]) for part in ("train", "target"))
     labels, n_classes = study.sources("sketch").train.labels, len(study.data.class_names)

@@ -29,9 +29,10 @@ from dgutils.settings.schema import variant
 TARGETS = ("art_painting", "cartoon", "photo", "sketch")
 SEEDS = (0, 1, 2)
 HEADLINE, SEARCHING = ("erm", "dascl"), ("ddmn", "gnndm")  # the second of each needs the first
-WITH_EVERY_SEED = (HEADLINE, SEARCHING, ("erm+aug",), ("dascl++",))
-BASELINES = ("coral", "swad", "mixstyle", "mixup", "dann", "vrex", "groupdro", "irm")
-SAME_SAMPLER = {"sampler": "balanced"}  # which six of those use, and ERM does not
+CONTROL = ("erm+control",)
+WITH_EVERY_SEED = (HEADLINE, ("erm+aug",), ("dascl++",))
+BASELINES = ("irm", "erm+constant", "groupdro", "mixup", "vrex")
+BASELINES += ("coral", "dann", "swad", "mixstyle", "erm+balanced")
 ON_FROZEN = ("erm", "erm+cl", "dascl", *SEARCHING)
 ABLATIONS = (
     ("dascl", {"policy": "strong"}),
@@ -40,9 +41,6 @@ ABLATIONS = (
     ("dascl", {"projector": 512}),
     ("erm+aug", {"policy": "strong"}),
 )
-# The authors' LARS is paced for 200 epochs. For the others' 30, DDMN takes its `laptop` optimiser.
-EQUAL_BUDGET = {"epochs": 30, "optimizer": "adamw", "schedule": "one-cycle", "lr": 1e-4}
-EQUAL_BUDGET |= {"head_lr_factor": 3.0, "weight_decay": 0.01}
 
 
 @dataclass(frozen=True)
@@ -68,30 +66,27 @@ class Task:
 
 
 def tasks() -> Iterator[Task]:
-    """What says most about the papers comes first, so that the queue can be stopped anywhere."""
-    yield from (Task("paper", HEADLINE, target) for target in ("sketch", "art_painting"))
-    for seed, methods, target in product(SEEDS, WITH_EVERY_SEED, TARGETS):
+    """Short runs come first, and among them those that say most about the papers."""
+    for methods, seed, target in product((SEARCHING, *WITH_EVERY_SEED), SEEDS, TARGETS):
         yield Task("laptop", methods, target, seed)
+    for method, target in product((*BASELINES, "erm+cl", "mmld"), TARGETS):
+        yield Task("laptop", [method], target)
+    yield from (Task("laptop", CONTROL, target, seed) for seed, target in product(SEEDS, TARGETS))
     for seed, target in product(SEEDS, TARGETS):
         yield Task("laptop", ON_FROZEN, target, seed, "dinov2-small")
         yield Task("laptop", ("erm", "erm+names"), target, seed, "siglip-base")
-    for method, target in product(("erm+cl", "mmld"), TARGETS):
-        yield Task("laptop", [method], target)
     for method, changes in ABLATIONS:
         yield Task("laptop", [method], "sketch", settings=changes)
-    yield from (Task("paper", HEADLINE, target) for target in ("cartoon", "photo"))
-    yield from (Task("laptop", [name], target) for name, target in product(BASELINES, TARGETS))
-    yield from (Task("laptop", ["erm"], target, settings=SAME_SAMPLER) for target in TARGETS)
-    yield Task("paper", SEARCHING, "sketch", settings=EQUAL_BUDGET)
+    for methods, target in product((HEADLINE, SEARCHING, CONTROL), TARGETS):
+        yield Task("paper", methods, target)
 
 
 def extra_tasks() -> Iterator[Task]:
     """For a GPU, or a processor with bfloat16."""
-    yield from (Task("paper", SEARCHING, target, settings=EQUAL_BUDGET) for target in TARGETS[:3])
     for method, target in product(("dascl++", "erm+aug", "erm+cl"), TARGETS):
         yield Task("paper", [method], target)
-    for seed, target in product(SEEDS[1:], TARGETS):
-        yield Task("paper", HEADLINE, target, seed)
+    for seed, methods, target in product(SEEDS[1:], (HEADLINE, SEARCHING, CONTROL), TARGETS):
+        yield Task("paper", methods, target, seed)
 
 
 def train(task: Task, data: str, file: Path) -> None:

@@ -14,6 +14,7 @@ from PIL import Image
 from dgutils import Study
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+BASELINES = ("coral", "dann", "groupdro", "irm", "vrex", "mixup", "mixstyle", "swad", "mmld")
 
 
 def unzip(name, folder):

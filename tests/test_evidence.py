@@ -18,6 +18,7 @@ from dgutils.augment import FIXED_POLICIES
 from dgutils.batch.notebook_files import SHIPPED
 from dgutils.data.results import OUT_VARIABLE, PUBLISHED, ROOT, read_results
 from dgutils.experiment.reference import read_derivation
+from dgutils.methods import BUILT_IN
 
 RUNS = read_results(PUBLISHED / "pacs.csv")
 REPORTS = ROOT / "reports"
@@ -73,41 +74,27 @@ def test_every_tuned_policy_goes_beyond_the_baselines_and_has_its_derivation():
     assert not derivations
 
 
-def test_the_features_are_those_of_published_runs():
-    distances = pd.read_csv(PUBLISHED / "pacs-a-distances.csv")
+def test_the_distances_of_erm_and_dascl_are_those_of_published_runs():
+    distances = pd.read_csv(PUBLISHED / "pacs-a-distances.csv").query("method != 'ddmn'")
     assert set(distances["run_id"]) <= set(RUNS["run_id"])
-    [seed] = set(RUNS.merge(distances["run_id"])["seed"])
-    search = pd.read_csv(PUBLISHED / "pacs-search-ablation.csv", index_col="Variant")
-    same = RUNS.query(f"backbone == 'resnet18' and profile == 'laptop' and seed == {seed}")
-    accuracy = same.query("variant == ''").set_index(["method", "target"])["accuracy"]
-    for method, ending in {"ddmn": "(ddmn)", "gnndm": "(gnndm)", "erm+aug": "augmentation"}.items():
-        [row] = search[search.index.str.endswith(ending)][accuracy[method].index].to_numpy()
-        assert row == pytest.approx(accuracy[method].to_numpy(), abs=0.01)
 
 
-def test_the_long_ablation_is_of_the_published_long_runs():
-    search = pd.read_csv(PUBLISHED / "pacs-search-ablation-long.csv", index_col="Variant")
-    runs = RUNS.query("profile == 'paper' and target == 'sketch' and seed == 0").set_index("method")
-    alone, searched = search.loc["Classifier alone (ddmn)"], search.loc["Search (gnndm)"]
-    accuracies = runs["accuracy"][["ddmn", "gnndm"]].to_list()
-    assert [alone["sketch"], searched["sketch"]] == pytest.approx(accuracies, abs=0.001)
-    change = runs["correct"]["gnndm"].astype(int) - runs["correct"]["ddmn"]
-    assert [searched["Fixed"], searched["Broken"]] == [(change > 0).sum(), (change < 0).sum()]
+def test_each_published_baseline_names_its_erm_and_fits_the_sources_nearly_as_well():
+    assert RUNS["control"].equals(RUNS["method"].map(lambda name: BUILT_IN[name].control))
+    runs = RUNS.query("backbone == 'resnet18' and variant == '' and method in @BASELINES")
+    same = ["backbone", "profile", "variant", "target", "seed"]
+    pairs = runs.merge(RUNS, left_on=[*same, "control"], right_on=[*same, "method"])
+    behind = (pairs["val_score_y"] - pairs["val_score_x"]).groupby(pairs["method_x"]).mean()
+    assert len(behind) and behind.max() <= 3
 
 
-def test_the_queue_leads_with_the_papers_table_and_knows_every_published_row(script):
+def test_the_queue_knows_every_published_row(script):
     queue, results = script("pacs_queue"), script("publish_results")
     tasks = [*queue.tasks(), *queue.extra_tasks()]
-    assert [task.row_key("dascl")[1::3] for task in tasks[:3]] == [
-        ("paper", "sketch"),
-        ("paper", "art_painting"),
-        ("laptop", "art_painting"),
-    ]
     keys = [task.row_key(method) for task in tasks for method in task.missing([])]
     assert len(keys) == len(set(keys))
     # A key that the queue spelt differently from a real row would be trained for ever.
-    assert set(map(results.key, published := results.rows(results.FILE))) <= set(keys)
-    assert [task for task in queue.tasks() if task.missing(published)] == []
+    assert set(map(results.key, results.rows(results.FILE))) <= set(keys)
 
 
 def test_the_queue_publishes_each_run_as_it_ends_and_goes_on_after_a_kill(
@@ -196,13 +183,11 @@ def report_with(monkeypatch, **above_published):
 def test_scores_like_the_papers_are_a_reproduction_and_each_verdict_says_what_it_rests_on(
     monkeypatch,
 ):
-    said = report_with(monkeypatch, erm=0, dascl=0, gnndm=-5)
+    said = report_with(monkeypatch, erm=0, dascl=0)
     assert "ERM and DASCL come within 1.5 points" in said[0]
     assert "DASCL's lead over ERM holds: 4.3 [" in said[0]
     assert "30 epochs, on all four targets, with one seed" in said[0]
     assert "more seeds could" not in said[0]
-    assert "GNNDM has had that budget only on sketch, with one seed" in said[0]
-    assert "It scores 5.0 points below its published figure" in said[0]
     assert any("rules out a DASCL that does nothing" in text for text in said)
 
 

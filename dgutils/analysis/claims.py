@@ -37,6 +37,7 @@ CLAIMS = [
     Claim("GNNDM beats ERM (its Tables 1, 2)", "gnndm", "erm", primary=True),
     Claim("GNNDM beats MMLD (its 1, 2)", "gnndm", "mmld"),
     Claim("GNNDM's search helps its classifier", "gnndm", "ddmn", primary=True),
+    Claim("GNNDM beats ERM with its recipe (our control)", "gnndm", "erm+control"),
 ]
 UNTESTED, UNJUDGED = "not tested here", "not judged"
 DOMAINS = {

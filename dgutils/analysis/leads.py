@@ -19,6 +19,7 @@ class Lead(NamedTuple):
     seeds: int  # on the target that has fewest
     means: str  # of both arms, on the runs that they share: the lead is their difference
     spread: float | None  # the standard deviation of one seed's lead on one target
+    baseline: str  # the arm that it is measured against
 
 
 def rule(lead: Interval, published: float | None = None) -> str:
@@ -65,7 +66,8 @@ def measured(
     spread = over_seeds and float(over_seeds.error * len(counts) / np.sqrt(sum(1 / counts)))
     first, second = pairs.groupby("target")[[metric, f"{metric}_loser"]].mean().mean()
     means = f"{first:.2f} vs {second:.2f}"
-    return Lead(estimate, over_images, over_seeds, list(by_target), min(counts), means, spread)
+    targets = list(by_target)
+    return Lead(estimate, over_images, over_seeds, targets, min(counts), means, spread, loser)
 
 
 def _over_seeds(leads: dict[str, np.ndarray], group: pd.DataFrame, metric: str) -> Estimate | None:
@@ -92,4 +94,7 @@ def judged_together(leads: Mapping[str, Lead]) -> list[list[str]]:
         judged = [rule(interval), f"{detectable:.1f}", " and ".join(kinds)]
         judged = judged if kinds else ["needs more seeds", "–", "–"]
         rows.append([arm, str(interval), *judged, lead.means])
+    if {lead.baseline for lead in leads.values()} - {"erm"}:
+        baselines = ["Against", *(lead.baseline for lead in leads.values())]
+        rows = [[*row, baseline] for row, baseline in zip(rows, baselines, strict=True)]
     return rows

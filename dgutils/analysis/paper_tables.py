@@ -15,8 +15,9 @@ from dgutils.settings.search_plan import SELECTIONS
 __all__: list[str] = []
 
 ON_LEADS = (
-    "Each lead is paired, over the targets and seeds that both have run. The intervals share one "
-    "5% risk by Holm's rule. Supported means that one lies above zero, and reversed below. "
+    "Each lead is over the ERM that is trained as the method is, and is paired over the targets "
+    "and seeds that both have run. The intervals share one 5% risk by Holm's rule. "
+    "Supported means that one lies above zero, and reversed below. "
     "Detectable is the least true lead that these runs would support four times in five. "
     "Means are the method's and ERM's, over those runs."
 )
@@ -96,9 +97,11 @@ def _selection(search: str) -> str:
 
 
 def against_erm(group: Comparison, second_stages: Collection[str]) -> list[list[str]]:
-    """Each line against the ERM whose settings are nearest its own. Empty if there is none."""
+    """Each line against its matching ERM, at the settings nearest its own. Empty without ERMs."""
     pairs = [(line, erm) for line in group.lines if (erm := _baseline(line, group.lines))]
-    if not pairs:
+    present = {line.method for line in group.lines}
+    unmatched = [line for line in group.lines if "erm" in present and line.control not in present]
+    if not pairs and not unmatched:
         return []
     import pandas as pd  # a batch that has nothing to compare does not wait for these
 
@@ -115,14 +118,18 @@ def against_erm(group: Comparison, second_stages: Collection[str]) -> list[list[
         ours, theirs = (arm_name(each.method, each.variant) for each in (line, erm))
         if lead := measured(runs, ours, theirs, second_stages, group.metric):
             leads[ours] = lead
-    return judged_together(leads) if leads else []
+    rows = judged_together(leads)
+    for line in unmatched:
+        cells = {"Method": arm_name(line.method, line.variant), "Verdict": f"needs {line.control}"}
+        rows.append([cells.get(column, "–") for column in rows[0]])
+    return rows if rows[1:] else []
 
 
 def _baseline(line: Line, lines: Sequence[Line]) -> Line | None:
     def changes(each: Line) -> set[str]:
         return set(filter(None, each.variant.split("; ")))
 
-    erms = [each for each in lines if each.method == "erm" and each is not line]
+    erms = [each for each in lines if each.method == line.control and each is not line]
     nearest = [each for each in erms if changes(each) <= changes(line)]
     if len(erms) == 1 and line.method != "erm":
         return erms[0]

@@ -25,6 +25,7 @@ class Line:
     cells: list[list[float]]  # for each target, the score of each seed
     averages: list[float]  # for each seed, over the targets; empty if a run is missing
     missing: list[str]
+    control: str  # the name of the ERM that is trained as it is
 
 
 @dataclass(frozen=True)
@@ -101,10 +102,12 @@ def _lines(
     runs: list[ResultRow], owed: list[RunPlan], targets: list[str], metric: str
 ) -> list[Line]:
     scores: dict[tuple[str, str], dict[tuple[str, int], float]] = defaultdict(dict)
+    controls = {}
     for run in runs:
         line, place = (run["method"], run["variant"]), (run["target"], run["seed"])
         if place in scores[line]:  # two data sets or two methods go by one name
             line = run["method"], f"{run['variant']} (run {run['run_id']})".strip()
+        controls[line] = run.get("control")
         if run[metric] is not None:
             scores[line][place] = run[metric]
     for method in (method for plan in owed for method in plan.methods):
@@ -123,5 +126,6 @@ def _lines(
         averages = (
             [] if missing or not have else [fmean(by_seed) for by_seed in zip(*cells, strict=True)]
         )
-        lines.append(Line(method, variant, seeds, cells, averages, missing))
+        control = controls.get((method, variant)) or "erm"
+        lines.append(Line(method, variant, seeds, cells, averages, missing, control))
     return lines

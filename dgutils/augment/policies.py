@@ -118,7 +118,24 @@ FIXED_POLICIES: dict[str, Policy] = {
     "none": {},
     # MMLD's, which both papers give their baselines.
     "conservative": {"crop": (0.2, 1), "flip": (1, 0.5), "jitter": (0.4, 1), "hue": (0.4, 1)},
-    # From the later code of GNNDM's authors; the paper gives none.
+    "domainbed": {
+        "crop": (0.3, 1),
+        "flip": (1, 0.5),
+        "jitter": (0.3, 1),
+        "hue": (0.3, 1),
+        "greyscale": (1, 0.1),
+    },
+    # GNNDM's paper gives none. This is its first author's, with milder crops.
+    "gnndm": {
+        "crop": (0.5, 1),
+        "flip": (1, 0.5),
+        "rotate": (30, 0.5),
+        "edges": (1, 0.1),
+        "jitter": (0.8, 0.5),
+        "hue": (0.2, 0.5),
+        "greyscale": (1, 0.5),
+    },
+    # From the code of its authors' follow-up paper.
     "ddmn": {
         "crop": (0.92, 1),
         "flip": (1, 0.5),

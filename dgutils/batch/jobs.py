@@ -20,6 +20,7 @@ from dgutils.settings.run_plan import (
     read_mapping,
     read_names,
     read_plan,
+    with_controls,
 )
 from dgutils.settings.schema import NEWER, Settings
 from dgutils.settings.search_plan import SearchPlan, read_search
@@ -101,6 +102,8 @@ def jobs_of(
             settings={k: v for k, v in values.items() if is_setting(k)},
             known_methods=methods,
         )
+        if "methods" in grid:
+            plan = replace(plan, methods=with_controls(plan.methods, methods, plan.settings))
         if plan.targets or "targets" in grid or "data" in given or "sources" in plan.settings:
             return replace(plan, targets=chosen_targets(plan, _domains(plan.data)))
         return plan

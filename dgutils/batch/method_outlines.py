@@ -32,6 +32,7 @@ class Outline:
     reserved: bool = False
     builds_on: str | None = None
     sampler: str = "shuffled"
+    control: str = "erm"
     policy: str = "conservative"
     tuning: None = None
     summary: str = ""
@@ -83,6 +84,7 @@ def _described() -> dict[str, Any]:
             "reserved": name in RESERVED,
             "builds_on": method.builds_on,
             "sampler": method.sampler,
+            "control": method.control,
             "policy": method.policy,
             "summary": method.summary,
         }

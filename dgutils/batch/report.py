@@ -154,7 +154,6 @@ def write_index(
         counts=(counts := run_counts(rows, trials)),
         trials=trials,
         answer=(answer := _answer(done[0]) if len(batch.jobs) == len(done) == 1 else []),
-        balanced=[name for name, outline in outlines().items() if outline.sampler == "balanced"],
     )
     exports.write(html)
     if rows or (out / "results.csv").exists():

@@ -23,9 +23,9 @@ COLUMNS = (
     "data", "backbone", "profile", "method", "variant", "target", "seed", "val_score",
     "accuracy", "balanced_accuracy", "auc", "n_target", "seconds", "device", "run_id",
 )  # fmt: skip
-# details.csv: which target images each run got right, the gain of selecting on the target, and
-# the search that chose its settings.
-DETAILS = ("run_id", "correct", "hindsight", "search")
+# details.csv: which target images each run got right, the gain of selecting on the target, the
+# search that chose its settings, and the ERM to compare it with.
+DETAILS = ("run_id", "correct", "hindsight", "search", "control")
 TRIALS = ("method", "target", "trial", "variant", "val_score", "chosen")
 _AMOUNTS = ("val_score", "accuracy", "balanced_accuracy", "auc", "seconds", "hindsight")
 _NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -69,9 +69,9 @@ def _logged(log: Path) -> list[ResultRow]:
 
 def once_each(rows: Iterable[ResultRow]) -> list[ResultRow]:
     """One row for each run, in the order first asked for. `trained` if it ever was."""
-    runs: dict[str, ResultRow] = {}
+    runs: dict[tuple[str, str], ResultRow] = {}
     for row in rows:
-        runs.setdefault(row["run_id"], dict(row))["trained"] |= row["trained"]
+        runs.setdefault((row["run_id"], row["method"]), dict(row))["trained"] |= row["trained"]
     return list(runs.values())
 
 

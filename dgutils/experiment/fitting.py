@@ -23,7 +23,7 @@ from dgutils.realism import Derivation
 from dgutils.settings import Settings
 from dgutils.sources import Images
 from dgutils.training import History, fit
-from dgutils.training.loop import Weights
+from dgutils.training.averaging import Weights
 
 __all__: list[str] = []
 

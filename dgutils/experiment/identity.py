@@ -70,6 +70,15 @@ class RunSpec:
         steps = planned_steps(whole.settings, len(whole.sources.train))[0]
         return replace(whole, changes=changes | {"steps": max(1, round(steps * share))})
 
+    @cached_property
+    def control(self) -> str:
+        """The ERM to compare it with. The user's settings may have made that plain `erm`."""
+        plain, matching = (
+            replace(self, method=BUILT_IN[name], tried={}).settings
+            for name in ("erm", self.method.control)
+        )
+        return "erm" if plain == matching else self.method.control
+
     @property
     def derives_policy(self) -> bool:
         return self.settings.policy in DERIVED_POLICIES
@@ -100,7 +109,7 @@ class RunSpec:
             "data": self.data.fingerprint,
             "target": self.target,
             "settings": values,
-            "method": method.name,
+            "method": method.same_runs_as or method.name,
             "seed": self.seed,
             "method_revision": method.revision,
         }

@@ -84,6 +84,7 @@ def result_row(spec: RunSpec, run: Run) -> results.ResultRow:
         "seconds": run.record["seconds"],
         "device": run.record["device"],
         "run_id": run.id,
+        "control": spec.control,
     }
 
 

@@ -24,7 +24,7 @@ from dgutils.network import Network
 from dgutils.network.weights import is_whole
 from dgutils.settings import Settings
 from dgutils.training import History
-from dgutils.training.loop import Weights
+from dgutils.training.averaging import Weights
 
 __all__ = ["Run"]
 

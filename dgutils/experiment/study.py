@@ -27,6 +27,7 @@ from dgutils.settings.run_plan import (
     chosen_targets,
     read_plan,
     read_seed,
+    with_controls,
 )
 from dgutils.settings.search_plan import read_search
 from dgutils.sources import Images, Sources
@@ -99,8 +100,12 @@ class Study:
         return run
 
     def compare(self, methods: Iterable[str] = (), **changes: Any) -> pd.DataFrame:
-        """A row of results for each method, target and seed."""
-        methods = list(methods) or self.methods
+        """A row of results for each method, target and seed.
+
+        With `erm` among the methods, a baseline that trains otherwise brings its matching ERM.
+        """
+        names = [named(name).name for name in methods] or self.methods
+        methods = with_controls(names, METHODS, self.changes | changes)
         wanted = [(m, t, seed) for seed in self.seeds for t in self.targets for m in methods]
         rows = []
         for each in counted(wanted):
@@ -114,7 +119,8 @@ class Study:
 
         `selection` is "validation", on the sources, or "leave-one-source-out".
         """
-        wanted = [self._spec(m, target, None) for target in self.targets for m in self.methods]
+        methods = with_controls(self.methods, METHODS, self.changes)
+        wanted = [self._spec(m, target, None) for target in self.targets for m in methods]
         return search.search(wanted, self.seeds, read_search(trials, selection, search_seed))
 
     def trial_settings(

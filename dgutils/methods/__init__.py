@@ -80,6 +80,7 @@ def register(
         reads=METHOD_SPECIFIC,
         policy=policy,
         sampler=sampler,
+        control="erm+balanced" if sampler == "balanced" else "erm",
     )
     if folded in BUILT_IN and METHODS.get(folded) is BUILT_IN[folded]:
         del METHODS[folded]

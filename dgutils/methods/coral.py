@@ -43,6 +43,7 @@ CORAL = Method(
     options=Penalised,
     space={"weight": loguniform(0.1, 10)},
     sampler="balanced",
+    control="erm+balanced",
     network=PenalisedNetwork,
     adapt=comparing_sources,
 )

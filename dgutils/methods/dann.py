@@ -64,6 +64,7 @@ DANN = Method(
     options=Options,
     space={"weight": loguniform(0.01, 100)},
     sampler="balanced",
+    control="erm+balanced",
     network=CriticisedNetwork,
     adapt=_with_critic,
 )

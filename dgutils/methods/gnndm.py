@@ -13,12 +13,13 @@ from torch import Tensor, nn
 
 from dgutils.augment.transfer import sent
 from dgutils.errors import Diverged
+from dgutils.methods.erm import ERM
 from dgutils.methods.method import Method, SourceFeatures
 from dgutils.network import Network
 from dgutils.network.runtime import mixed_precision
 from dgutils.network.vae import VAE, Search, kl_divergence, search, vae_loss
 from dgutils.settings import Settings
-from dgutils.settings.profile_values import DIGITS, Situation
+from dgutils.settings.profile_values import Situation, profile_values
 from dgutils.sources import Sources
 from dgutils.training.divergence import is_finite
 from dgutils.training.feeding import Batch, Feed
@@ -29,6 +30,9 @@ __all__ = ["class_means", "train_vae"]
 
 IMAGES_FOR_A_CLASS_MEAN = 20  # while the features are still changing
 IMAGES_FOR_THE_PROJECTION = 4000
+SHORT_RUN_BATCH = 64
+LONG_RUN_RATE = 2 / 3  # of a short run's
+CLASSIFIER_NOISE = 0.25  # in each coordinate of a unit feature
 SEARCH_RATES = (2.0, 4.0, 8.0)
 COLLAPSED_KL = 0.1  # nats: below this, z says next to nothing about the feature
 
@@ -164,10 +168,13 @@ def train_vae(
 def _train_classifier(
     network: PairwiseNetwork, features: SourceFeatures, sources: Sources, settings: Settings
 ) -> dict[str, Any]:
+    """Source features lie in tight heaps, and a new domain's between them. Noise fills the gaps."""
     labels = torch.as_tensor(sources.train.labels, device=network.device)
 
     def loss(rows: Tensor) -> Tensor:
-        return F.cross_entropy(network.head(features.train[rows]), labels[rows])
+        clean = features.train[rows]
+        noisy = clean + CLASSIFIER_NOISE * torch.randn_like(clean)
+        return F.cross_entropy(network.head(noisy), labels[rows])
 
     _minimise(network.head, loss, len(labels), settings.classifier_steps)
     return {}
@@ -202,30 +209,49 @@ def _train_sampler(
     return {"kl": kl, "rate": rate, "rates": list(SEARCH_RATES), "rate_losses": losses}
 
 
-def _tuning(situation: Situation) -> dict[str, Any]:
+def _training(situation: Situation) -> dict[str, Any]:
+    """How DDMN and its control are trained. The paper leaves all of this open."""
     if situation.frozen:
         return {}
-    if situation.profile != "paper":  # the projection starts out fitted
-        is_resnet = situation.backbone in ("resnet18", "resnet50")
-        return {"lr": 1e-4, "head_lr_factor": 3.0} if is_resnet else {}
-    # The paper prints no training settings. These are from its authors' later code.
-    theirs = {"optimizer": "lars", "schedule": "constant", "epochs": 200, "head_lr_factor": 1.0}
-    theirs |= {"weight_decay": 0.0, "search_steps": 20_000, "vae_steps": 5000}
-    return theirs if situation.data in DIGITS else theirs | {"policy": "ddmn"}
+    # The pairs' gradient is noisy. A mean of the weights cancels that, and so do larger batches.
+    values: dict[str, Any] = {"optimizer": "adamw", "schedule": "warm-up", "weight_averaging": 0.6}
+    short = profile_values(situation._replace(profile="laptop"))
+    values |= {"weight_decay": 0.01, "head_lr_factor": short.get("head_lr_factor", 3.0)}
+    if situation.backbone == "small-cnn":  # from random weights, the strong policy is too hard
+        values["policy"] = "conservative"
+    if situation.profile == "paper":
+        frozen = {key: short[key] for key in ("frozen_stages", "frozen_statistics") if key in short}
+        return values | frozen | {"lr": round(short["lr"] * LONG_RUN_RATE, 6)}
+    if situation.profile == "laptop":
+        images = short["steps"] * short["batch_size"]
+        values |= {"steps": images // SHORT_RUN_BATCH, "batch_size": SHORT_RUN_BATCH}
+        values["evaluations"] = 1  # halfway, the mean has hardly begun
+    return values
+
+
+def _tuning(situation: Situation) -> dict[str, Any]:
+    values = _training(situation)
+    if situation.profile == "paper":
+        values |= {"search_steps": 20_000, "vae_steps": 5000}
+    if not situation.frozen:
+        # A longer fit of the projection only memorises its features.
+        steps = profile_values(situation).get("projection_steps", 200)
+        values |= {"pairwise_temperature": 0.3, "projection_steps": steps}
+    return values
 
 
 DDMN = Method(
     name="ddmn",
     summary="GNNDM's features, learnt from pairs, without its search",
     loss=similarity_loss,
-    revision=2,
+    revision=3,
     citation="Pandey, Raman, Varambally and Prathosh, Discrepancy Minimization in Domain "
     "Generalization with Generative Nearest Neighbors",
     colour="#332288",
     reads=("pairwise_temperature", "projection_steps", "classifier_steps"),
-    space={"pairwise_temperature": loguniform(0.03, 0.3)},
+    space={"pairwise_temperature": loguniform(0.05, 1)},
     tuning=_tuning,
-    policy="tuned",  # the paper names none; its authors' later one is too strong for a short run
+    policy="gnndm",
     network=PairwiseNetwork,
     finish=_train_classifier,
 )
@@ -233,7 +259,7 @@ GNNDM = replace(
     DDMN,
     name="gnndm",
     summary="features learnt from pairs, and a search for the nearest source feature",
-    revision=1,
+    revision=2,
     colour="#882255",
     reads=(
         *DDMN.reads,
@@ -248,4 +274,13 @@ GNNDM = replace(
     builds_on="ddmn",
     finish=_train_sampler,
     finish_loss=vae_loss,
+)
+CONTROL = replace(
+    ERM,
+    name="erm+control",
+    summary="ERM with GNNDM's augmentation, optimiser and weight averaging",
+    colour="#BB8899",
+    tuning=_training,
+    policy=DDMN.policy,
+    same_runs_as="erm",
 )

@@ -23,7 +23,10 @@ class Options(Settings):
 
 class ReweightingNetwork(Network):
     def before_epoch(self, sources: Sources, progress: float) -> None:
-        self.memory["pace"] = CUSTOMARY_STEPS / planned_steps(self.settings, len(sources.train))[0]
+        # Mirror descent's step goes as one over the root of the number of steps. Any faster, and
+        # the noise of a few batches hands all the weight to one source.
+        steps = planned_steps(self.settings, len(sources.train))[0]
+        self.memory["pace"] = (CUSTOMARY_STEPS / steps) ** 0.5
 
 
 def loss(network: Network, batch: Batch, settings: Options) -> Tensor:
@@ -39,12 +42,14 @@ GROUP_DRO = Method(
     name="groupdro",
     summary="gives most weight to the worst source",
     loss=loss,
+    revision=2,
     citation="Sagawa, Koh, Hashimoto and Liang, Distributionally Robust Neural Networks for Group "
     "Shifts, 2020",
     colour="#AA4499",
     options=Options,
     space={"eta": loguniform(0.001, 0.1)},
     sampler="balanced",
+    control="erm+balanced",
     network=ReweightingNetwork,
     adapt=comparing_sources,
 )

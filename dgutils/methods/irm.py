@@ -5,7 +5,7 @@ from scipy.stats import loguniform
 from torch import Tensor
 
 from dgutils.methods.method import Method
-from dgutils.methods.penalties import Penalised, PenalisedNetwork, longer_warm_up
+from dgutils.methods.penalties import Penalised, WarmedUpNetwork, longer_warm_up
 from dgutils.network import Network
 from dgutils.settings.schema import Amount
 from dgutils.training.feeding import Batch
@@ -14,7 +14,7 @@ __all__ = ["loss", "squared_slope"]
 
 
 class Options(Penalised):
-    weight: Amount = 100.0
+    weight: Amount = 0.3  # a few images of each source make a noisy penalty, which must stay light
 
 
 def squared_slope(logits: Tensor, labels: Tensor, members: Tensor) -> Tensor:
@@ -38,11 +38,13 @@ IRM = Method(
     name="irm",
     summary="asks one classifier to suit every source",
     loss=loss,
+    revision=2,
     citation="Arjovsky, Bottou, Gulrajani and Lopez-Paz, Invariant Risk Minimization, 2019",
     colour="#0072B2",
     options=Options,
     space={"weight": loguniform(0.1, 1e5), "warm_up": loguniform(0.02, 0.8)},
     tuning=longer_warm_up,
     sampler="balanced",
-    network=PenalisedNetwork,
+    control="erm+balanced",
+    network=WarmedUpNetwork,
 )

@@ -49,6 +49,9 @@ class Method:
     sampler: str = "shuffled"
     network: type[Network] = Network  # a subclass adds layers and hooks
     needs: Collection[Literal["early layers", "augmentation"]] = ()
+    # The ERM that is trained as this method is, and so the one to compare it with.
+    control: str = "erm"
+    same_runs_as: str | None = None  # it is that method with other defaults, and shares its ids
 
     # Fills in settings that depend on the sources.
     adapt: Callable[[Any, Sources], Settings] | None = None

@@ -6,7 +6,7 @@ from scipy.stats import loguniform
 from torch import Tensor
 
 from dgutils.augment.transfer import sent
-from dgutils.methods.method import Method
+from dgutils.methods.method import Method, cross_entropy
 from dgutils.network import Network
 from dgutils.settings.schema import Amount, Settings
 from dgutils.training.feeding import Batch
@@ -18,19 +18,25 @@ class Options(Settings):
     alpha: Amount = 0.2  # near 0, most blends are nearly all one image
 
 
+def partners_of(sources: Tensor) -> Tensor:
+    """For each image of a batch, a random other one: from another source, if there is any."""
+    lots = sent(torch.rand(len(sources), len(sources)).fill_diagonal_(-1), sources.device)
+    return (lots + (sources[:, None] != sources)).argmax(dim=1)
+
+
 def blended_loss(network: Network, batch: Batch, own: Tensor) -> Tensor:
-    """Each image meets its neighbour, which the balanced sampler takes from another source."""
-    images, partners = batch.images, batch.images.roll(1, dims=0)
-    logits = network(partners.lerp(images, own.view(-1, *[1] * (images.ndim - 1))))
+    """Blend each image with a partner, keeping the share `own` of the image and of its label."""
+    images, partners = batch.images, partners_of(batch.sources)
+    logits = network(images[partners].lerp(images, own.view(-1, *[1] * (images.ndim - 1))))
     first = F.cross_entropy(logits, batch.labels, reduction="none")
-    second = F.cross_entropy(logits, batch.labels.roll(1), reduction="none")
+    second = F.cross_entropy(logits, batch.labels[partners], reduction="none")
     return (own * first + (1 - own) * second).mean()
 
 
 def loss(network: Network, batch: Batch, settings: Options) -> Tensor:
-    own = torch.ones(len(batch.labels))
-    if settings.alpha:
-        own = torch.distributions.Beta(settings.alpha, settings.alpha).sample(own.shape)
+    if not settings.alpha:
+        return cross_entropy(network, batch, settings)
+    own = torch.distributions.Beta(settings.alpha, settings.alpha).sample(batch.labels.shape)
     return blended_loss(network, batch, sent(own, batch.images.device))
 
 
@@ -38,9 +44,11 @@ MIXUP = Method(
     name="mixup",
     summary="trains on blends of images and labels",
     loss=loss,
+    revision=2,
     citation="Zhang, Cisse, Dauphin and Lopez-Paz, mixup: Beyond Empirical Risk Minimization, 2018",
     colour="#997700",
     options=Options,
     space={"alpha": loguniform(0.1, 10)},
     sampler="balanced",
+    control="erm+balanced",
 )

@@ -97,6 +97,7 @@ NAMES = Method(
     name="erm+names",
     summary="ERM, with SigLIP's reading of the class names",
     citation="Zhai, Mustafa, Kolesnikov and Beyer, Sigmoid Loss for Language Image Pre-Training",
+    revision=2,
     colour="#661100",
     builds_on="erm",
     finish=add_prior,

@@ -46,6 +46,14 @@ class PenalisedNetwork(Network):
             torch._foreach_mul_(gradients, (usual / (length + 1e-6)).clamp(max=1))
 
 
+class WarmedUpNetwork(PenalisedNetwork):
+    """For IRM and V-REx, whose warm-up is little more than ERM, and must not pass for them."""
+
+    @property
+    def lead_in(self) -> float:
+        return self.settings.warm_up if self.settings.weight > 1 else 0.0
+
+
 def longer_warm_up(situation: Situation) -> dict[str, Any]:
     """A tenth of a few hundred steps ends before there is a classifier to constrain."""
     return {"warm_up": 0.5} if situation.profile == "laptop" else {}

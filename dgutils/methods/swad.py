@@ -1,6 +1,7 @@
 """SWAD (Cha and others): average the weights of every step in the valley of the validation loss."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from pydantic import Field
 from scipy.stats import uniform
 from torch import Tensor
 
+from dgutils.methods.erm import ERM
 from dgutils.methods.method import Method
 from dgutils.network import Network
 from dgutils.settings.profile_values import Situation
@@ -94,4 +96,13 @@ SWAD = Method(
     space={"tolerance": uniform(1.1, 0.4), "optimum_patience": [2, 3, 4]},
     tuning=_tuning,
     network=AveragingNetwork,
+    control="erm+constant",
+)
+ERM_CONSTANT = replace(
+    ERM,
+    name="erm+constant",
+    summary="ERM at SWAD's constant learning rate, keeping one checkpoint",
+    colour="#A0A0A0",
+    tuning=_tuning,
+    same_runs_as="erm",
 )

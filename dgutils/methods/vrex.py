@@ -5,7 +5,7 @@ from scipy.stats import loguniform
 from torch import Tensor
 
 from dgutils.methods.method import Method
-from dgutils.methods.penalties import Penalised, PenalisedNetwork, comparing_sources, longer_warm_up
+from dgutils.methods.penalties import Penalised, WarmedUpNetwork, comparing_sources, longer_warm_up
 from dgutils.network import Network
 from dgutils.settings.schema import Amount
 from dgutils.training.feeding import Batch
@@ -28,12 +28,14 @@ V_REX = Method(
     name="vrex",
     summary="makes the sources' losses equal",
     loss=loss,
+    revision=2,
     citation="Krueger and others, Out-of-Distribution Generalization via Risk Extrapolation, 2021",
     colour="#44AA99",
     options=Options,
     space={"weight": loguniform(0.1, 1e5), "warm_up": loguniform(0.02, 0.8)},
     tuning=longer_warm_up,
     sampler="balanced",
-    network=PenalisedNetwork,
+    control="erm+balanced",
+    network=WarmedUpNetwork,
     adapt=comparing_sources,
 )

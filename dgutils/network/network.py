@@ -44,6 +44,11 @@ class Network(nn.Module):
         """Whether one answer for every image can be what its loss asks for, and so a result."""
         return False
 
+    @property
+    def lead_in(self) -> float:
+        """The share of training before the method takes effect. No checkpoint in it is kept."""
+        return 0.0
+
     def place(self, device: torch.device) -> Self:
         """Move to the device, in the memory layout that suits it."""
         return self.to(device, memory_format=layout(device))  # type: ignore[call-overload]

@@ -16,11 +16,16 @@ from dgutils.network.weights import HUB
 
 __all__: list[str] = []
 
-PROMPTS = ("{}", "a photo of a {}.")
+# The medium of a new domain is unknown, so the prompts span many, and their mean favours none.
+MEDIA = (
+    "a photo", "a close-up photo", "a blurry photo", "a black and white photo", "a picture",
+    "an image", "a scan", "a drawing", "a painting", "an illustration", "a rendering", "a model",
+)  # fmt: skip
+PROMPTS = ("{}", *(f"{medium} of a {{}}." for medium in MEDIA))
 
 
 def name_directions(names: Sequence[str]) -> Tensor:
-    """A unit vector for each name: the mean over a few ways of saying it."""
+    """A unit vector for each name: the mean over the prompts."""
     words = [re.sub(r"[\s_-]+", " ", name).strip() for name in names]
     texts = [prompt.format(name) for name in words for prompt in PROMPTS]
 

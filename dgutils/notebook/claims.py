@@ -70,9 +70,10 @@ def brief(found: pd.DataFrame) -> pd.DataFrame:
 
 
 def against_erm(group: pd.DataFrame, arms: Iterable[str]) -> pd.DataFrame:
-    """Each arm's lead over ERM, and its verdict. They share one 5% risk, by Holm's rule."""
-    leads = {arm: lead for arm in arms if (lead := measured(group, arm, "erm", SECOND_STAGES))}
-    head, *rows = judged_together(leads)
+    """Each arm's lead over its matching ERM, and its verdict, sharing a 5% risk by Holm's rule."""
+    controls = group.set_index("arm").get("control", pd.Series()).dropna().to_dict()
+    leads = {arm: measured(group, arm, controls.get(arm) or "erm", SECOND_STAGES) for arm in arms}
+    head, *rows = judged_together({arm: lead for arm, lead in leads.items() if lead})
     return pd.DataFrame(rows, columns=head)
 
 

@@ -17,7 +17,9 @@ def with_constants(settings: Any, **constants: Any) -> dict[str, Any]:
     """`settings`, and those of a page's constants that are not at their usual values."""
     given = read_mapping(settings)
     for name, value in constants.items():
-        if value != Settings.model_fields[name].default and given.setdefault(name, value) != value:
+        # DDMN's temperature depends on the backbone, so no one number is the usual one.
+        usual = "auto" if name == "pairwise_temperature" else Settings.model_fields[name].default
+        if value != usual and given.setdefault(name, value) != value:
             raise UserError(f"{name} is {value!r}, but {given[name]!r} in settings. Set it once.")
     return given
 

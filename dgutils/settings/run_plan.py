@@ -43,6 +43,10 @@ class Planned(Protocol):
     @property
     def policy(self) -> str: ...
     @property
+    def sampler(self) -> str: ...
+    @property
+    def control(self) -> str: ...
+    @property
     def tuning(self) -> Callable[[Situation], dict[str, Any]] | None: ...
     def obstacle(self, settings: Settings) -> str: ...
 
@@ -105,8 +109,9 @@ def read_plan(
     )
     check_settings(plan.settings, known_methods.values())
     if plan.settings.get("views") == "auto":  # one augmented view, if one was asked for
-        derives = any(known_methods[name].policy in DERIVED_POLICIES for name in plan.methods)
-        plan.settings["views"] = int("policy" in plan.settings or (derives and not is_quick))
+        policies = {known_methods[name].policy for name in plan.methods}
+        augments = not is_quick and not policies.isdisjoint([*DERIVED_POLICIES, "gnndm"])
+        plan.settings["views"] = int("policy" in plan.settings or augments)
     if is_quick and reads_names(plan.settings_for()) and find_spec("transformers"):
         plan = replace(plan, methods=(*plan.methods, "erm+names"))
     if {"epochs", "steps"} <= {key for key, value in plan.settings.items() if value is not None}:
@@ -116,6 +121,16 @@ def read_plan(
         if reason := method.obstacle(plan.settings_for(method)):
             raise UserError(reason)
     return plan
+
+
+def with_controls(
+    names: Collection[str], known_methods: Mapping[str, Planned], settings: Collection[str]
+) -> tuple[str, ...]:
+    """The methods and, if `erm` is among them, the ERM that is trained as each of them is."""
+    controls = [known_methods[name].control for name in names] if "erm" in names else []
+    if "sampler" in settings:  # every method then has the same one
+        controls = [name for name in controls if known_methods[name].sampler == "shuffled"]
+    return tuple(dict.fromkeys([*names, *controls]))
 
 
 def setting_names(methods: Collection[Planned]) -> list[str]:

@@ -21,6 +21,7 @@ OperationName = Literal[
 ]  # fmt: skip
 PolicyName = Literal[
     "auto", "none", "conservative", "weak", "tuned", "strong", "styled", "retested", "ddmn",
+    "gnndm", "domainbed",
 ]  # fmt: skip
 SamplerName = Literal["auto", "shuffled", "balanced"]
 DERIVED_POLICIES = ("weak", "tuned", "strong", "styled", "retested")
@@ -30,6 +31,10 @@ def _not_a_switch(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("a number is needed")
     return value
+
+
+def _half_if_true(value: Any) -> Any:
+    return value / 2 if isinstance(value, bool) else value
 
 
 def _names(value: Any) -> Any:
@@ -71,10 +76,12 @@ class Settings(BaseModel):
     batch_size: Annotated[Count, Field(ge=2)] = 128
     sampler: SamplerName = "auto"  # the method's own
     optimizer: Literal["sgd", "adamw", "lars"] = "sgd"
-    schedule: Literal["step", "one-cycle", "constant"] = "step"
+    schedule: Literal["step", "one-cycle", "warm-up", "constant"] = "step"
     lr: Positive = 1e-3
     head_lr_factor: Positive = 10.0
     weight_decay: Amount = 5e-4
+    # The share of training, at its end, over which the weights are averaged. True means a half.
+    weight_averaging: Annotated[Share, BeforeValidator(_half_if_true)] = 0.0
 
     sources: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()  # or all but the target
     val_fraction: Annotated[Positive, Field(lt=1)] = 0.1
@@ -121,7 +128,7 @@ METHOD_SPECIFIC = (
     "reconstruction_weight", "search_steps", "prior_penalty",
 )  # fmt: skip
 # Added since the first release, whose notebooks were free to give a parameter such a name.
-NEWER = ("projection_steps", "sampler", "sources")
+NEWER = ("projection_steps", "sampler", "sources", "weight_averaging")
 
 
 class StoredSettings(Settings):

@@ -1,5 +1,6 @@
 """The one training loop. It is handed sources, and never the target."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from dgutils.network.runtime import (
 from dgutils.settings import Settings
 from dgutils.sources import Sources
 from dgutils.training import divergence
+from dgutils.training.averaging import Weights, copy_weights, swapped_in, update_mean
 from dgutils.training.checkpoint import Checkpoint
 from dgutils.training.feeding import Batch, Feed
 from dgutils.training.optimizers import descend, make_optimizer
@@ -35,7 +37,6 @@ __all__: list[str] = []
 FEWEST_TO_SELECT_ON = 5  # validation images of each class
 
 Loss = Callable[[Any, Batch, Any], Tensor]  # of the method's own network and settings
-Weights = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class _Progress:
     val_scores: list[float] = field(default_factory=list)
     selected_step: int = 0
     kept: dict[int, Weights] = field(default_factory=dict)
+    mean: Weights = field(default_factory=dict)  # of the steps that are averaged, so far
 
 
 def fit(
@@ -77,6 +79,7 @@ def fit(
 
     With a `checkpoint` file, it goes on from the last epoch saved there: on the same CPU, to
     the same result. A run that diverges or collapses raises a `UserError`.
+    With `weight_averaging`, the candidates are the running means of the weights.
     `snapshots` is filled with the weights of every step that was validated.
     """
     keep_freed_memory()
@@ -84,6 +87,10 @@ def fit(
     device, settings = network.device, sources.resolve(settings)
     steps, checked_steps = planned_steps(settings, len(sources.train))
     per_epoch = len(sources.train) // settings.batch_size
+    unaveraged = steps - math.ceil(settings.weight_averaging * steps)
+    # A checkpoint from before the averaging, or before the method takes effect, is no candidate.
+    too_early = max(unaveraged if settings.weight_averaging else 0, network.lead_in * steps)
+    candidates = [step for step in checked_steps if step > too_early] or [steps]
     feed, selection = Feed(network, sources.train, policy, settings), _selection_rule(sources)
     if feed.views is not None and isinstance(network.backbone.adapter, Adapter):
         network.backbone.adapter.centre_on(feed.views[0])
@@ -118,9 +125,10 @@ def fit(
         if sign and done.step == steps:  # until then, it may recover
             stop(sign)
         done.val_scores.append(sources.score(settings.metric, probabilities))
-        if selection != "source validation" or done.val_scores[-1] >= max(done.val_scores):
+        rivals = done.val_scores[checked_steps.index(candidates[0]) :]
+        if selection != "source validation" or not rivals or rivals[-1] >= max(rivals):
             done.selected_step = done.step
-        done.kept[done.step] = {key: value.clone() for key, value in network.learned().items()}
+        done.kept[done.step] = copy_weights(network)
         if snapshots is None:
             done.kept = {done.selected_step: done.kept[done.selected_step]}
         network.train()
@@ -146,6 +154,8 @@ def fit(
                     done.losses[done.step] = value.detach()
                     done.step += 1
                     network.after_step(done.step / steps)
+                    if done.step > unaveraged:
+                        update_mean(done.mean, network, done.step - unaveraged)
                     bar.update()
                     pausing = done.step in (epoch.stop, *checked_steps)
                     # On another device, looking at a loss would stall it.
@@ -155,18 +165,21 @@ def fit(
                     if pausing:
                         check_weights(before, first)
                     if done.step in checked_steps:
-                        validate()
+                        with swapped_in(done.mean, network):
+                            validate()
                     started = time.perf_counter()
             done.all_seconds = time.perf_counter() - began
             saved.save(vars(done))
     with seeded(seed, device), repeatable(device, settings.precision):
-        own_rule = network.select_weights(sources)
+        own_rule = None if done.mean else network.select_weights(sources)
     if own_rule:
         if not divergence.is_finite(optimizer):
             stop("the weights that it selected are not numbers")
         selection, done.selected_step = own_rule, steps
     else:
         network.load_state_dict(done.kept[done.selected_step], strict=False)
+    if done.mean:
+        selection = f"the mean of {done.selected_step - unaveraged:,} steps; {selection}"
     network.eval()
     if snapshots is not None:
         snapshots.extend(done.kept.values())

@@ -15,17 +15,17 @@ from dgutils.settings import Settings
 __all__: list[str] = []
 
 LARS_TRUST = 1e-3
-WARM_UP = 0.15  # one-cycle's share of the steps
+WARM_UP = 0.15  # the share of the steps over which the rate rises
 STEP_DOWN = 24 / 30  # DASCL divides its rate by ten after 24 of 30 epochs
 
 
 def rate_factor(schedule: str, step: int, steps: int) -> float:
     if schedule == "step":
         return 1.0 if step < round(STEP_DOWN * steps) else 0.1
+    warm = math.ceil(WARM_UP * steps)
+    if schedule != "constant" and step < warm:
+        return (step + 1) / warm
     if schedule == "one-cycle":
-        warm = math.ceil(WARM_UP * steps)
-        if step < warm:
-            return (step + 1) / warm
         return (1 + math.cos(math.pi * (step + 1 - warm) / (steps + 1 - warm))) / 2
     return 1.0
 

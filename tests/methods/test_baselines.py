@@ -80,7 +80,7 @@ def test_groupdro():
 def test_groupdro_takes_larger_steps_in_a_shorter_run(pictures):
     study = small(pictures, steps=50)
     (network := study.untrained("groupdro")).before_epoch(study.sources("c"), 0)
-    assert network.memory["pace"] == 100
+    assert network.memory["pace"] == 10
 
 
 def test_irm():
@@ -89,7 +89,9 @@ def test_irm():
     expected = (-3 / 16 + 9 / 16) / 2 * LN3**2
     assert irm.squared_slope(found.images, found.labels, found.members) == pytest.approx(expected)
     risk = (3 * log(4) + log(4 / 3)) / 4
-    assert irm.loss(Transparent(), found, irm.Options()) == pytest.approx(risk + 100 * expected)
+    assert irm.loss(Transparent(), found, Penalised(weight=100)) == pytest.approx(
+        risk + 100 * expected
+    )
 
 
 @pytest.mark.parametrize(("progress", "weight"), [(0.09, 1), (0.1, 10)])
@@ -105,6 +107,32 @@ def test_mixup():
     found = batch([[1.5 * LN3, -0.5 * LN3], [-0.5 * LN3, 1.5 * LN3]], [0, 1], [0, 1])
     loss = mixup.blended_loss(Transparent(), found, torch.tensor([0.75, 0.75]))
     assert loss == pytest.approx(0.75 * log(4 / 3) + 0.25 * log(4))
+
+
+@pytest.mark.parametrize("count", [2, 4, 7])
+def test_mixup_blends_every_pair_of_sources_and_none_with_itself(count):
+    torch.manual_seed(0)
+    sources = torch.arange(4 * count) % count
+    met = torch.zeros(count, count, dtype=torch.bool)
+    for _ in range(30):
+        met[sources, sources[mixup.partners_of(sources)]] = True
+    assert torch.equal(met, ~torch.eye(count, dtype=torch.bool))
+
+
+def test_with_one_source_mixup_blends_an_image_with_another():
+    assert mixup.partners_of(torch.zeros(2)).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("method", "weight", "kept"), [("irm", 9, 6), ("vrex", 9, 6), ("irm", 1, 2)]
+)
+def test_a_checkpoint_from_the_warm_up_is_not_kept(pictures, monkeypatch, method, weight, kept):
+    scores = iter([99, 98, 70, 60])
+    monkeypatch.setattr("dgutils.sources.Sources.score", lambda *_: next(scores))
+    study = small(pictures, steps=8, evaluations=4, warm_up=0.5, weight=weight)
+    network = study.untrained(method)
+    history = fit(network, study.sources("c"), BUILT_IN[method].loss, {}, network.settings)
+    assert history.selected_step == kept
 
 
 def test_mixstyle():

@@ -1,12 +1,17 @@
 """GNNDM's VAE and nearest-neighbour search."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from samples import small
 
 from dgutils import Study, UserError
+from dgutils.methods import BUILT_IN
 from dgutils.methods.gnndm import train_vae
+from dgutils.methods.method import SourceFeatures
 from dgutils.network import vae
 from dgutils.training.losses import pairwise_floor, pairwise_loss
 
@@ -109,3 +114,15 @@ def test_the_projection_is_centred_and_fitted_before_the_first_step(
     plain = network.over(sources.train, network.backbone, None, "")
     torch.testing.assert_close(network.centre, plain.mean(dim=0), atol=1e-4, rtol=1e-4)
     assert all(values.grad is None for values in network.backbone.parameters())
+
+
+def test_between_two_tight_clusters_the_classifier_sides_with_the_nearer(pictures):
+    torch.manual_seed(0)
+    network, labels = small(pictures).untrained("ddmn"), np.arange(300) % 3
+    means = F.normalize(torch.randn(3, network.width))
+    sources = SimpleNamespace(train=SimpleNamespace(labels=labels))
+    settings = network.settings.model_copy(update={"classifier_steps": 300})
+    BUILT_IN["ddmn"].finish(network, SourceFeatures(means[labels], means), sources, settings)
+    unseen = F.normalize(torch.rand(1000, 3) @ means + 0.1 * torch.randn(1000, network.width))
+    agreed = network.head(unseen).argmax(dim=1) == (unseen @ means.T).argmax(dim=1)
+    assert agreed.float().mean() > 0.9

@@ -16,7 +16,12 @@ from dgutils.data.results import OUT_VARIABLE
     ("name", "method", "constant", "in_the_loss"),
     [
         ("03_dascl", "dascl", ("temperature", 0.07, 0.5), (".sum() / len(labels)", ".mean()")),
-        ("04_ddmn", "ddmn", ("pairwise_temperature", 0.1, 0.5), ("its(logits,", "its(logits - 1,")),
+        (
+            "04_ddmn",
+            "ddmn",
+            ("pairwise_temperature", '"auto"', 0.1),
+            ("its(logits,", "its(logits - 1,"),
+        ),
         ("05_vae_nns", "gnndm", ("latent_size", 32, 8), ("s).square().sum(", "s).abs().sum(")),
     ],
 )

@@ -27,8 +27,8 @@ def test_the_later_of_epochs_and_steps_sets_the_length():
 
 
 def test_a_method_tunes_the_profile_and_the_user_has_the_last_word():
-    assert [settings(name, "paper").optimizer for name in ("erm", "gnndm")] == ["sgd", "lars"]
-    assert settings("gnndm", "paper", optimizer="adamw").optimizer == "adamw"
+    assert [settings(name, "paper").optimizer for name in ("erm", "gnndm")] == ["sgd", "adamw"]
+    assert settings("gnndm", "paper", optimizer="lars").optimizer == "lars"
 
 
 @pytest.mark.parametrize(

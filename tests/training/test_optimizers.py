@@ -46,6 +46,7 @@ def test_a_first_step_that_overflows_is_as_if_it_had_not_been(name, monkeypatch)
 
 def test_the_schedules():
     assert [rate_factor("step", step, 30) for step in (0, 23, 24)] == [1, 1, 0.1]
+    assert [rate_factor("warm-up", step, 20) for step in (0, 2, 19)] == [1 / 3, 1, 1]
     cycle = [rate_factor("one-cycle", step, 20) for step in range(20)]
     assert cycle[:3] == pytest.approx([1 / 3, 2 / 3, 1]) and cycle[11] == pytest.approx(0.5)
     assert cycle[2:] == sorted(cycle[2:], reverse=True) and 0 < cycle[-1] < 0.01
