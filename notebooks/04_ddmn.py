@@ -36,11 +36,11 @@
 # Cells. Finished runs are loaded, not trained again.*
 
 # %% tags=["parameters"]
-pairwise_temperature = 0.1  # τ in Algorithm 1
+pairwise_temperature = "auto"  # τ in Algorithm 1: 0.3, or 0.1 on a frozen backbone
 data = "digits"  # a known name, a folder or a manifest
 backbone = "auto"
 profile = "laptop"  # or "smoke", or "paper"
-methods = ["erm", "erm+aug", "ddmn"]
+methods = ["erm", "erm+control", "ddmn"]
 targets = "all"
 seeds = [0]
 settings = {}  # any other setting, such as {"steps": 500}
@@ -54,6 +54,7 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 from dgutils.losses import cosine_matrix
+from dgutils.results import PUBLISHED
 
 from dgutils import Study, losses, notebook, plots
 from dgutils.notebook import gain, in_words, say, table
@@ -61,7 +62,8 @@ from dgutils.notebook import gain, in_words, say, table
 notebook.setup()
 chosen = notebook.with_constants(settings, pairwise_temperature=pairwise_temperature)
 study = Study(data, backbone, profile, methods, targets, seeds, chosen)
-tau = study.settings.pairwise_temperature
+untrained = study.untrained("ddmn")
+tau = untrained.settings.pairwise_temperature
 target, classes = study.targets[0], study.data.class_names
 sources = study.sources(target)
 generator = torch.Generator().manual_seed(0)
@@ -209,7 +211,7 @@ def draw(temperature):
     plt.colorbar(drawn, label="cosine", shrink=0.8, ticks=[-1, 0, 1])
 
 
-temperatures = sorted({0.01, 0.03, 0.5, 3.0, tau})
+temperatures = sorted({0.01, 0.03, 0.1, 3.0, tau})
 notebook.control("Temperature τ", temperatures, draw, temperatures.index(tau))
 
 count = len(np.unique(sources.train.labels))
@@ -226,11 +228,11 @@ say(
 #
 # Those non-negative features cause a second problem. They all point much the same way, so a random
 # projection begins with every pair looking alike, and the backbone's first steps are spent on
-# undoing that. A run of 200 epochs can afford it, but a short one ends underfitted. **Centring**,
+# undoing that. A long run can afford it, but a short one ends underfitted. **Centring**,
 # which removes the mean feature, parts the pairs before any training.
 
 # %% tags=["show"]
-some, untrained = sources.train.sample(200), study.untrained("ddmn")
+some = sources.train.sample(200)
 plain = untrained.over(some, untrained.backbone, None, "features").cpu()
 cosines = [cosine_matrix(each).mean() for each in (plain, plain - plain.mean(dim=0))]
 
@@ -241,7 +243,7 @@ cosines = [cosine_matrix(each).mean() for each in (plain, plain - plain.mean(dim
 # always uses Algorithm 1 as printed, whatever you do to it above.)
 
 # %%
-steps = study.settings.projection_steps
+steps = untrained.settings.projection_steps
 say(
     f"Two of this backbone's starting features have a mean cosine of {cosines[0]:.2f}, and of",
     f"{cosines[1]:z.2f} once centred.",
@@ -249,11 +251,72 @@ say(
 )
 
 # %% [markdown]
+# ## Pairs are noisy teachers
+#
+# Cross-entropy pulls an image towards its label, whatever else is in the batch. Algorithm 1 pulls
+# it towards the other images of the batch, and so **its gradient depends on its company**. To see
+# by how much, we generate half-trained features: each is its class's direction, plus as much noise.
+# We then compare each point's gradient in a small batch with its gradient among all 1,024 points.
+
+# %% tags=["show"]
+truth = torch.randint(7, (1024,), generator=generator)
+half_trained = torch.eye(64)[truth] + torch.randn(1024, 64, generator=generator) / 8
+half_trained = (half_trained - half_trained.mean(dim=0)).requires_grad_()
+
+
+def gradients(batch_size, temperature):
+    batches = zip(half_trained.split(batch_size), truth.split(batch_size), strict=True)
+    total = sum(losses.pairwise_loss(points, own, temperature) for points, own in batches)
+    return torch.autograd.grad(total, half_trained)[0]
+
+
+def agreement(batch_size, temperature):
+    small, whole = (gradients(size, temperature) for size in (batch_size, 1024))
+    return F.cosine_similarity(small, whole).mean().item()
+
+
+# %% alt="How well a batch's gradient agrees with the whole set's, by batch size and temperature"
+sizes = [16, 32, 64, 128, 256]
+_, ax = plt.subplots(figsize=(7.5, 3))
+for temperature, marker in zip((0.3, 0.1, 0.03), "os^", strict=True):
+    agreements = [agreement(size, temperature) for size in sizes]
+    ax.semilogx(sizes, agreements, marker=marker, label=f"τ = {temperature}")
+ax.set(xlabel="Batch size (generated features)", ylabel="Cosine of the two gradients", ylim=(0, 1))
+ax.set_xticks(sizes, sizes)
+ax.minorticks_off()
+ax.legend(loc="lower right")
+plt.show()
+
+# %% [markdown]
+# For cross-entropy, every point on this plot would be at 1. For pairs, a small batch and a cold
+# loss each turn more of a step into noise, which a short run has no time to cancel. The paper
+# prints no training settings, so we chose ours to deal with that:
+#
+# - **A warmer loss**, with τ = 0.3 where the authors' code has 0.1.
+# - **Batches of at least 64**, and fewer steps, so that a run sees as many images as ERM's.
+# - **Weight averaging.** The learning rate stays level, and the network that we keep is the mean of
+#   the weights over the last 60% of the steps.
+#
+# These stored pilots show what that is worth on real images. Each trains a ResNet-18 on two domains
+# of PACS, at a reduced 112 px and with one seed, and is scored on 560 images of each of the other
+# two. They are the runs by which we chose, so they flatter the last row somewhat.
+
+# %%
+pilots = pd.read_csv(PUBLISHED / "pilots.csv").query("data == 'pacs'")
+pilots = pilots.pivot_table("accuracy", "pilot", "held_out").rename_axis(columns=None)
+pilots["Average"] = pilots.mean(axis=1)
+ours = "DDMN: temperature 0.3, batch 64, level rate"
+story = ["ERM", "DDMN: temperature 0.1, batch 32", ours, f"{ours}, weights averaged"]
+table(pilots.loc[story].rename_axis("Pilot").reset_index())
+
+# %% [markdown]
 # ## Training
 #
 # There is no classifier in this loss. That also leaves nothing to validate with, so the library
 # picks its checkpoint by giving each validation image the class with the nearest mean. Afterwards
-# it trains a classifier with two hidden layers on the finished features.
+# it trains a classifier with two hidden layers on the finished features. Those lie in tight heaps,
+# which say nothing of where the boundary between two heaps should run. So we add noise to them,
+# which puts it about halfway.
 
 
 # %% tags=["show"]
@@ -317,7 +380,7 @@ def similarities(network, centred=False):
 
 
 # An untrained network gives every image nearly the same feature, so we look at what differs.
-before = similarities(study.untrained("ddmn"), centred=True)
+before = similarities(untrained, centred=True)
 after = similarities(run.network())
 axes = draw_matrices({"Before training (mean removed)": before, "After": after}, 3.9)
 palette = plots.colours(domains)
@@ -361,10 +424,11 @@ table(means.reset_index(), decimals=2)
 #
 # ## Is it a better classifier?
 #
-# The paper names no augmentation. We give `ddmn` the tuned policy of the [realism
-# test](02_realism.ipynb), so its fair rival is `erm+aug`, which has the same policy and plain
-# cross-entropy. `erm` has only mild augmentation. (The `paper` profile uses the far stronger policy
-# of the authors' later code, on data other than digits.)
+# Our recipe for `ddmn` differs from ERM's in more than the loss. With a pretrained backbone it also
+# has the augmentation of the paper's first author, which rotates images, makes half of them grey
+# and turns a tenth into line drawings. Any of that could help by itself. So the fair baseline is
+# **`erm+control`**, which has the whole recipe and plain cross-entropy. Only the difference from
+# that row is the work of the pairs.
 
 # %% alt="Each method's accuracy on each unseen domain"
 rivals = [method for method in study.methods if method != "ddmn"]
@@ -394,7 +458,7 @@ say(
 #
 # - The matrices show one target and a few images of each class. [The distances
 #   page](06_distances.ipynb) measures what remains of the domains more carefully.
-# - The paper's authors train for 200 epochs in their later code. A short profile may suit
+# - The paper's authors train for 200 to 350 epochs in their code. A short profile suits
 #   cross-entropy better than it suits this loss.
 # - The intervals cover the test images, and not the seeds.
 #

@@ -56,7 +56,7 @@ import torch.nn.functional as F
 from dgutils.vae import kl_divergence
 from sklearn.decomposition import PCA
 
-from dgutils import Study, augment, notebook, plots, stats, vae
+from dgutils import Study, notebook, plots, stats, vae
 from dgutils.methods.gnndm import class_means, train_vae
 from dgutils.notebook import in_words, say, table
 
@@ -317,14 +317,12 @@ say(
 #
 # The paper reports only the whole pipeline. To credit the search, we must hold the features fixed
 # and vary only what is done with them. Every row but the last uses the same DDMN features. The last
-# is ERM, or ordinary cross-entropy, under the same augmentation.
+# is ERM, or ordinary cross-entropy, with DDMN's augmentation and optimiser.
 #
 # A prediction is **fixed** if the classifier alone had it wrong and the variant has it right, and
 # **broken** the other way round. None of these rows chooses a setting.
 
 # %%
-control = "erm" if study.obstacle("erm+aug") else "erm+aug"  # one clean view has no augmentation
-same_policy = {"policy": "ddmn"} if used.policy == augment.FIXED_POLICIES["ddmn"] else {}
 ALONE, FULL = "Classifier alone (ddmn)", f"Search, up to {used.search_steps} steps (gnndm)"
 ELBOW = "Search, stopped at the elbow"
 
@@ -351,8 +349,8 @@ def predictions(target, seed):
             model.search(unseen, prior_penalty=tether).neighbours
         ),
     }
-    plain = study.run(control, target, seed, **same_policy)
-    scores["ERM, same augmentation"] = plain.arrays["target_probabilities"]
+    plain = study.run("erm+control", target, seed)
+    scores["ERM, same recipe"] = plain.arrays["target_probabilities"]
     return {
         name: np.asarray(s).argmax(axis=1) == run.arrays["target_labels"]
         for name, s in scores.items()

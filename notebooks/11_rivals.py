@@ -274,11 +274,13 @@ show_source(groupdro.loss)
 #   wrong in the target. A network that trusts it does worst on the third, which gains weight.
 # - **Swapped labels.** Somebody has swapped the two labels in one source. ERM can outvote that
 #   source, while GroupDRO keeps adding to its weight until it cancels the other two.
+#
+# We raise $\eta$ from 0.01 to 0.08.
 
 # %% tags=["show"] alt="GroupDRO's and ERM's boundaries, with a dissenter and swapped labels"
 WORLDS["One dissenter"] = [Domain(noise=1, cue=1, agrees=p) for p in (0.99, 0.99, 0.5, 0.1)]
 WORLDS["Swapped labels"] = [Domain(blur=0.5, wrong=wrong) for wrong in (0, 0, 1, 0)]
-contest("groupdro", "One dissenter", "Swapped labels")
+contest("groupdro", "One dissenter", "Swapped labels", {"eta": 0.08})
 
 # %% [markdown]
 # ### IRM: one classifier that suits every source
@@ -302,6 +304,8 @@ show_source(irm.loss, irm.squared_slope)
 # - **One noisy source.** Here it is the signal whose reliability varies, while the cue is right 85%
 #   of the time in every source. The same test now counts against the signal, and favours a cue that
 #   will fail in the target.
+#
+# We raise $\lambda$ from 0.3 to 100.
 
 # %% tags=["show"] alt="IRM's and ERM's boundaries, with a fading cue and a noisy source"
 WORLDS["Fading cue"] = [Domain(noise=1, cue=1, agrees=p) for p in (0.99, 0.8, 0.1)]
@@ -309,7 +313,7 @@ WORLDS["One noisy source"] = [
     *(Domain(noise=noise, cue=1, agrees=0.85) for noise in (0.3, 0.3, 2)),
     Domain(noise=0.3, cue=1, agrees=0.2),
 ]
-contest("irm", "Fading cue", "One noisy source")
+contest("irm", "Fading cue", "One noisy source", {"weight": 100})
 
 # %% [markdown]
 # ### V-REx: make the risks equal
@@ -332,7 +336,7 @@ show_source(vrex.loss)
 # - **One noisy source.** One source really is harder. The risks can still be made equal, by giving
 #   up the signal for the cue.
 #
-# We raise $\lambda$ from 10 to 100, which is IRM's default.
+# We raise $\lambda$ from 10 to 100.
 
 # %% tags=["show"] alt="V-REx's and ERM's boundaries, with a fading cue and a noisy source"
 contest("vrex", "Fading cue", "One noisy source", {"weight": 100})
@@ -349,7 +353,7 @@ contest("vrex", "Fading cue", "One noisy source", {"weight": 100})
 # p = h\big(f(t x_i + (1 - t) x_j)\big), \quad t \sim \operatorname{Beta}(\alpha, \alpha)$$
 
 # %%
-show_source(mixup.blended_loss)
+show_source(mixup.blended_loss, mixup.partners_of)
 
 # %% [markdown]
 # - **Few, careless labels.** Each source has 40 points, and about a quarter of their labels are
@@ -675,7 +679,8 @@ if notebook.check(
     "Any difference between the sources is a warning. Leave none.",
 ):
     blinding = tuple(Domain(noise=1, cue=1, agrees=p) for p in cue_is_right)
-    by_erm, by_irm = (trained(m, blinding, 0, sampler="balanced", **QUICK) for m in ("erm", "irm"))
+    by_erm = trained("erm+balanced", blinding, 0, **QUICK)
+    by_irm = trained("irm", blinding, 0, weight=100, **QUICK)
     say(f"On your target, with one seed, ERM scores {by_erm[1]:.0f}% and IRM {by_irm[1]:.0f}%.")
 
 # %% [markdown] tags=["solution"]

@@ -204,11 +204,13 @@ table(pd.DataFrame(rows, columns=columns))
 # `dascl++` is this project's own recipe: DASCL with changes of style, and with whatever the second
 # test admits. `gnndm` is the method of [our second paper](05_vae_nns.ipynb), and `vrex` is [a
 # rival](11_rivals.ipynb) that makes the sources' losses equal. To see what the augmentation does by
-# itself, we also give plain ERM grey copies.
+# itself, we also give plain ERM grey copies: of half of the images, and of the tenth that is usual
+# in DomainBed, the field's standard benchmark.
 
 # %% tags=["show"]
 grey = found.policies["conservative"] | {"greyscale": (1, 0.5)}
 wanted = {method: (method, {}) for method in ("erm", *study.methods)}
+wanted["erm + DomainBed's policy"] = "erm", {"policy": "domainbed"}
 wanted["erm + grey"] = "erm", {"policy": grey}
 turns = grey | {"greyscale": (1, 1), "rotate": (largest_turn, 1)}  # for the next section
 wanted["erm + turns, all grey"] = "erm", {"policy": turns}
@@ -220,9 +222,10 @@ for name, (method, changes) in notebook.counted(wanted.items()):
 # %% alt="Each method's accuracy against the share of digits that have a random colour"
 models = {name: run.network() for name, run in runs.items()}
 looks = {name: {"color": plots.method_colour(name)} for name in models}
+looks["erm + DomainBed's policy"] = {"color": plots.GREY, "ls": ":"}
 looks["erm + grey"] = {"color": "black", "ls": "--"}
 looks["erm + turns, all grey"] = {"color": plots.PALETTE[2], "ls": "--"}
-for look, marker in zip(looks.values(), cycle("os^vDPX")):  # so that no line can hide another
+for look, marker in zip(looks.values(), cycle("os^vDPX*")):  # so that no line can hide another
     look |= {"marker": marker, "fillstyle": "none"}
 compared = list(models)[:-1]
 
@@ -284,7 +287,7 @@ table(
 # - **DASCL** pulls the images of a class together. They share a colour, so they are together
 #   already. And its tuned policy spoils shapes while it keeps colours, which makes the shortcut
 #   *more* attractive.
-# - **GNNDM** trains on the same policy, and colour answers its question about pairs just as well.
+# - **GNNDM** asks whether two images share a class, and colour answers that just as well.
 #   Its search then finds the nearest source feature, which is a digit of the same colour.
 # - **V-REx** distrusts a clue whose worth differs between the sources. Here colour is right 98 to
 #   100 times in 100 in all three, so their losses are nearly equal as it is.
@@ -296,13 +299,15 @@ table(
 #
 # We designed this data and the second test with seed 0's target scores in view. So here are stored
 # runs with three other seeds, made afterwards at the `laptop` profile. `policy=styled` is `dascl++`
-# without the second test. These intervals cover the seeds as well as the images.
+# without the second test, and `policy=domainbed` is ERM with 10% of greyscale. V-REx is set against
+# `erm+balanced`, which has its sampler. These intervals cover the seeds as well as the images.
 
 # %%
 [stored] = claims.groups(read_results(PUBLISHED / "shortcut.csv")).values()
 stored = stored[stored["target"] == target]
 by_seed = stored.pivot_table("accuracy", "arm", "seed", sort=False).add_prefix("Seed ")
-confirmed = {arm: claims.judge(stored, arm, "erm")["Lead"] for arm in by_seed.index[1:]}
+controls = stored.groupby("arm")["control"].first()
+confirmed = {arm: claims.judge(stored, arm, controls[arm])["Lead"] for arm in by_seed.index[1:]}
 by_seed.insert(0, "Average", by_seed.mean(axis=1))
 by_seed.insert(1, "Lead over ERM", [str(confirmed.get(arm, "–")) for arm in by_seed.index])
 table(by_seed.rename_axis(index="Method", columns=None).reset_index())
@@ -383,7 +388,8 @@ say(
 without = "dascl++ (policy=styled)"
 say(
     f"On the three stored seeds, dascl++ {in_words(confirmed['dascl++'])}. Without the second",
-    f"test it {in_words(confirmed[without])}.",
+    f"test it {in_words(confirmed[without])}. ERM with DomainBed's usual augmentation",
+    f"{in_words(confirmed['erm (policy=domainbed)'])}.",
 )
 say(f"On this page's seed, giving plain ERM grey copies {in_words(leads['erm + grey'])}.")
 

@@ -37,7 +37,7 @@
 # from the three choose its checkpoint and its augmentation.
 #
 # **There are two budgets.** The `paper` profile is DASCL's protocol: **30 epochs** of every layer
-# of a ResNet-18, at 224 px. The `laptop` profile is far shorter: 450 steps of 32 images, or about
+# of a ResNet-18, at 224 px. The `laptop` profile is far shorter: 14,400 images, or about
 # **2 epochs**, at up to 176 px and with the early layers frozen. A claim that fails at one may
 # still hold at the other.
 #
@@ -49,6 +49,7 @@
 
 # %%
 import json
+from itertools import pairwise
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -61,10 +62,6 @@ from dgutils.notebook import in_words, listing, say, table
 
 notebook.setup()
 runs = read_results(PUBLISHED / "pacs.csv")
-# GNNDM's own protocol is longer than DASCL's, so the rows to compare are those cut to its length.
-at_length = runs["method"].isin(["ddmn", "gnndm"]) & (runs["profile"] == "paper")
-cut = runs["variant"].str.startswith("epochs=30")
-runs.loc[at_length, "variant"] = np.where(cut[at_length], "", "epochs=200")
 groups = claims.groups(runs)
 
 LONG, SHORT = "30 epochs", "2 epochs"
@@ -123,7 +120,9 @@ ours = {
 gaps = {method.upper(): gap(ours[method, LONG]) for method in ("erm", "dascl")}
 close = [name for name, off in gaps.items() if abs(off.mean) <= CLOSE]
 in_doubt = [name for name, off in gaps.items() if off.low < np.copysign(CLOSE, off.mean) < off.high]
-dascl, gnndm = (primary(found[LONG])[f"{name} beats ERM"] for name in ("DASCL", "GNNDM"))
+dascl = primary(found[LONG])["DASCL beats ERM"]
+longest = LONG if len(ours["gnndm", LONG]) else SHORT  # the most that GNNDM's recipe has had
+gnndm = primary(found[longest])["GNNDM beats ERM"]
 
 
 def against_paper(verdict):
@@ -140,9 +139,8 @@ say(
     listing(f"{off} for {name}" for name, off in gaps.items()) + ".",
     f"So more seeds could yet put {' or '.join(in_doubt)} on the other side of {CLOSE}."
     * bool(in_doubt),
-    f"GNNDM has had that budget only {basis(gnndm, LONG)},",
-    "and its authors' later code takes 200 epochs. It scores",
-    f"{off_by(gap(ours['gnndm', LONG]).mean)} its published figure, and its lead over ERM is",
+    f"GNNDM's longest runs are of {longest}, {basis(gnndm, longest)}. It scores",
+    f"{off_by(gap(ours['gnndm', longest]).mean)} its published figure, and its lead over ERM is",
     f"{against_paper(gnndm)}.",
 )
 
@@ -151,7 +149,8 @@ for method in MAIN:
     *each, average = theirs.loc[method, [*targets, "Average"]]
     rows.append([f"{method}, as published", f"{average:.2f}", "", *map("{:.2f}".format, each), ""])
     for budget in budgets:
-        own = ours[method, budget]
+        if (own := ours[method, budget]).empty:
+            continue
         means = own.groupby("target")["accuracy"].mean().reindex(targets)
         figures = [means.mean(skipna=False), *means]
         average, *each = ("–" if np.isnan(figure) else f"{figure:.1f}" for figure in figures)
@@ -160,9 +159,8 @@ for method in MAIN:
 table(pd.DataFrame(rows, columns=["Method", "Average", "Ours less theirs", *targets, "Seeds"]))
 
 say(
-    "Those are accuracies (%) on the domain that is left out, with 95% intervals. A row with gaps",
-    "is set against the paper's figures for the same targets. With one seed, an interval assumes",
-    f"that long runs vary as much as short ones do. At {SHORT},",
+    "Those are accuracies (%) on the domain that is left out, with 95% intervals. With one seed,",
+    f"an interval assumes that a method varies as much as others do at {SHORT}. At that budget,",
     listing(
         f"“{text}” is {row['Verdict']} (a lead of {row['Lead']})"
         for text, row in primary(found[SHORT]).items()
@@ -177,7 +175,8 @@ say(
 
 # %%
 most = pd.concat({budget: verdicts.loc[PRIMARY] for budget, verdicts in found.items()})
-most = most[["Claim", "Verdict", "Lead", "Paper's", "Targets", "Seeds"]].droplevel(1).map(str)
+most = most[["Claim", "Verdict", "Lead", "Paper's", "Targets", "Seeds"]].dropna()
+most = most.droplevel(1).map(str)
 table(most.assign(Claim=most["Claim"].str.partition(" (")[0]).rename_axis("Budget").reset_index())
 
 # %% [markdown]
@@ -279,7 +278,10 @@ scores = scores.T.rename_axis(index=["method", "budget"], columns=None)
 leads = scores.drop("erm", level="method").sub(scores.loc["erm"], level="budget")
 change, shift = (each.xs(LONG, level=1) - each.xs(SHORT, level=1) for each in (scores, leads))
 leads.index = leads.index.map(", ".join)
-for title, points in {"Points gained by the long run": change, "Lead over ERM": leads}.items():
+for title, points in {
+    "Points gained by the long run": change.dropna(),
+    "Lead over ERM": leads,
+}.items():
     table(points.map(signed, na_action="ignore").rename_axis(title).reset_index())
 shift = shift.stack().dropna()
 misjudged = shift[shift.abs() > luck]
@@ -308,20 +310,16 @@ for budget, profile in PROFILES.items():
 
 # %% [markdown]
 # Second, every method should fit the *sources* about equally well. These are seed 0's scores on
-# source validation, by the domain that is left out.
+# source validation, by the domain that is left out. The last column sets each average against that
+# of the ERM that is trained with the method's sampler and learning rate.
 
 # %%
 for budget, group in plain.items():
     fitted = notebook.by_target(group[group["seed"] == 0], "val_score")
     say(f"At {budget}:")
+    matching = group.groupby("method")["control"].first().reindex(fitted.index)
+    fitted["Less its ERM's"] = fitted["Average"] - matching.map(fitted["Average"])
     table(fitted.rename_axis("Method").reset_index(), 2)
-    behind = (fitted.loc["dascl"] - fitted.loc["ddmn"]).drop("Average").mean()
-    say(
-        f"With as many steps, DDMN is {abs(behind):.1f} points",
-        f"{'behind' if behind > 0 else 'ahead of'} DASCL before either meets a new domain.",
-        "Pairs may teach more slowly than labels, which would count against GNNDM."
-        * bool(behind > 1),
-    )
 
 # %% [markdown]
 # ## The verdict on each claim
@@ -421,76 +419,54 @@ say(
 )
 
 # %% [markdown]
-# ## Why does GNNDM fall short?
+# ## Where do GNNDM's points come from?
 #
-# At 2 epochs, GNNDM changes three things about ERM. We give it the tuned augmentation (`erm+aug`),
-# its features learn from pairs instead of labels (`ddmn`), and it searches before it classifies
-# (`gnndm`). Taking those one at a time shows where the points go. The second step also brings
-# DDMN's own learning rate and classifier. The paper's lead is over the ERM of DASCL's table.
+# GNNDM differs from ERM in three ways, and we take them one at a time.
+#
+# 1. **The recipe** (`erm+control`). The paper prints no training settings. Ours are its first
+#    author's augmentation, larger batches, a level learning rate and weight averaging.
+#    [The lesson](04_ddmn.ipynb) explains why.
+# 2. **Pairs instead of labels** (`ddmn`), with that same recipe.
+# 3. **The search** (`gnndm`), before the same classifier.
+#
+# Each row is a method's accuracy less that of the one before it, on the runs that they share. A
+# step whose runs are not in yet is counted with the next.
 
 # %%
-STEPS = {"erm+aug": "Augmentation", "ddmn": "Pairs instead of labels", "gnndm": "The search"}
-climb = notebook.by_target(short).loc[["erm", *STEPS]]
-steps = climb.diff().dropna().rename(STEPS)
-steps.loc["All three"] = steps.sum()
-steps.loc["As published"] = theirs.loc["gnndm", steps.columns] - theirs.loc["erm", steps.columns]
-table(steps.map(signed).rename_axis(f"Points gained at {SHORT}").reset_index())
-
-by_pairs = claims.judge(budgets[SHORT], "ddmn", "erm+aug")["Lead"]
-on_sources = notebook.by_target(short, "val_score")["Average"]
-when_frozen = claims.judge(groups["pacs", "dinov2-small", "laptop"], "ddmn", "erm")["Lead"]
-say(
-    f"Learning from pairs changes the score by {by_pairs}.",
-    "So GNNDM is behind before it searches, and the search and its VAE are not why it trails ERM."
-    * bool(by_pairs.high < 0 and by_pairs.mean < steps.loc["The search", "Average"]),
-    f"On source validation, the change is {signed(on_sources['ddmn'] - on_sources['erm+aug'])}.",
-    f"On a frozen DINOv2, whose features need little training, DDMN less ERM is {when_frozen}.",
-    "That would fit pairs teaching the same as labels do, only more slowly."
-    * bool(by_pairs.high < 0 and when_frozen.low < 0 < when_frozen.high),
-)
+climb = [
+    name for name in ("erm", "erm+control", "ddmn", "gnndm") if name in set(plain[longest].arm)
+]
+steps = {
+    f"{after} less {before}": claims.judge(plain[longest], after, before, lender=short)
+    for before, after in pairwise(climb)
+}
+steps = pd.DataFrame(steps).T[["Lead", "Verdict", "Means", "Targets", "Seeds"]]
+table(steps.map(str).rename_axis(f"At {longest}").reset_index())
 
 # %% [markdown]
-# If pairs only teach slowly, a longer run should close the gap. The one at 30 epochs has the
-# stronger augmentation of the authors' later code and their 20,000 steps of search, but it keeps
-# the short run's optimiser, since theirs is paced for 200 epochs.
-
-# %%
-_, full, printed = side_by_side("erm", "ddmn", "gnndm")
-on_these = plain[LONG][plain[LONG]["target"].isin(ours["gnndm", LONG]["target"])]
-on_sources = on_these.groupby("method")["val_score"].mean()
-say(
-    f"At {LONG}, GNNDM's lead over ERM is {gnndm['Lead']}, {basis(gnndm, LONG)}.",
-    f"Its score is {off_by(full['gnndm'] - printed['gnndm'])} the paper's figure.",
-    f"On source validation, DDMN scores {on_sources['ddmn']:.1f} to ERM's {on_sources['erm']:.1f}.",
-    "So pairs can fit the sources as well as labels do, which rules out a loss that cannot learn."
-    * bool(on_sources["ddmn"] > on_sources["erm"] - 1),
-)
-
-# %% [markdown]
-# **That lead need not come from the pairs.** The long ERM has milder augmentation and another
-# optimiser, and we have not run it with GNNDM's. Our own ERM at 2 epochs, in the table's first row,
-# shows how much a recipe alone can do on sketch.
-#
-# **The budget is not ruled out.** The rest of the paper's result may need the 200 epochs of its
-# authors' later code, which we have not run. Our other departures from that code may matter too,
-# such as a dense VAE for its convolutional one. So these runs show that our GNNDM misses its
-# published score on a smaller budget. They do not show that the paper is wrong.
+# The paper's own lead is over an ERM with mild augmentation, so it includes all three steps. Its
+# authors' code trains for 200 to 350 epochs, which we have not done. So a gap between our score and
+# theirs does not show that the paper is wrong.
 
 # %% [markdown]
 # ## Does any other method beat ERM?
 #
 # `dascl++` is our own variation on DASCL. The rest are [the field's usual
-# rivals](11_rivals.ipynb), with ERM's augmentation, steps and optimiser. **They keep their default
-# settings**, so a poor score here need not be the best that a method can do.
+# baselines](11_rivals.ipynb). **Each is set against an ERM that differs from it in nothing else**:
+# `erm+balanced` for those that draw equally from each source, and `erm+constant` for SWAD, whose
+# learning rate is constant. A baseline appears once its ERM has run too. They keep their default
+# settings, so a poor score here need not be the best that a method can do.
 #
 # Try enough methods, and one will win by luck. So these leads share one 5% risk, which widens
 # their intervals.
 
-# %% alt="Each other method's accuracy less ERM's with the same seed, on each target"
+# %% alt="Each other method's accuracy less its ERM's with the same seed, on each target"
 in_claims = {arm for claim in claims.CLAIMS for arm in (claim.winner, claim.loser)}
 for budget, group in plain.items():
     accuracy = group.pivot(index=["target", "seed"], columns="method", values="accuracy")
-    gains = accuracy.sub(accuracy["erm"], axis=0).groupby("target").mean().reindex(targets)
+    matching = group.groupby("method")["control"].first()[accuracy.columns]
+    gains = accuracy - accuracy.reindex(columns=matching).to_numpy()
+    gains = gains.groupby("target").mean().reindex(targets)
     gains = gains.drop(columns=list(in_claims), errors="ignore").dropna(axis=1)
     if gains.empty:
         continue
@@ -512,34 +488,9 @@ for budget, group in plain.items():
         ax.axvline(0, c=plots.GREY, lw=1, zorder=1)
         ax.scatter(own, own.index, c=own.index.map(plots.method_colour), zorder=2)
         ax.set(title=target, ylim=(len(own) - 0.5, -0.5))
-    caption = "Points gained over ERM. With one seed, luck alone can reach the band's edge."
+    caption = "Points gained over its ERM. With one seed, luck alone can reach the band's edge."
     figure.supxlabel(caption, size=10)
     plt.show()
-
-# %% [markdown]
-# **`irm` fails before it meets a new domain.** At 2 epochs, its penalty's weight rises from 1 to
-# 100 halfway through the run, and it then does worse on the sources themselves. On every fold,
-# source validation kept the half-trained checkpoint from before the rise. A search would be fairer
-# to it.
-#
-# Six of the rivals change two things at once: the loss, and the **sampler**. They draw equally from
-# each source, while ERM sees more of the larger ones. To tell the two apart, we give ERM that
-# sampler too.
-
-# %%
-BALANCED, CONTROL = ("coral", "dann", "groupdro", "irm", "mixup", "vrex"), "erm (sampler=balanced)"
-first_seed = budgets[SHORT].query("seed == 0")
-by_arm = first_seed.pivot(index="arm", columns="target", values="accuracy")
-moved = (by_arm.loc[CONTROL] - by_arm.loc["erm"]).sort_values(key=abs, ascending=False)
-sampling = claims.judge(budgets[SHORT], CONTROL, "erm")
-beyond = (by_arm.loc[list(BALANCED)] - by_arm.loc[CONTROL]).mean(axis=1).sort_values()[::-1]
-say(
-    f"The sampler alone changes ERM's average by {sampling['Lead']}, and matters most on",
-    f"{moved.index[0]} ({signed(moved.iloc[0])}). Against that ERM, with the same seed, the losses",
-    "change the average by",
-    listing(f"{signed(points)} ({method})" for method, points in beyond.items()) + ".",
-    f"Luck alone can reach {luck / len(targets) ** 0.5:.1f} either way.",
-)
 
 # %%
 own_method = short[short["method"].isin(["dascl++", "erm"])]
@@ -569,19 +520,15 @@ table(claims.brief(claims.verdicts(frozen)))
 # ## On a frozen SigLIP
 #
 # SigLIP-base learnt to match pictures with captions, so it can also read the seven class names.
-# `erm+names` adds that reading to ERM's classifier, with a weight that held-out sources choose. The
-# recipe was settled on Office-31, after a pilot of this backbone on a sample of all four targets,
-# and was not changed once these scores were seen.
+# `erm+names` adds that reading to ERM's classifier, with a weight that held-out sources choose. A
+# pilot of this backbone saw a sample of all four targets. Its prompts were widened after two
+# prompts alone had misread many painted people, so its score on art painting is not a blind one.
 #
 # **These rows do not compare with ResNet-18's either.** They measure what the web's pictures of
 # dogs and guitars have taught the backbone, in every style, and hardly a move to an unseen one.
 
 # %%
-table(claims.scores(siglip := groups["pacs", "siglip-base", "laptop"]))
-table(claims.against_erm(siglip, ["erm+names"]))
-means = notebook.by_target(siglip)[targets]
-change = means.loc["erm+names"] - means.loc["erm"]
-say(f"The names do worst on {change.idxmin()}, with a change of {signed(change.min())} points.")
+table(claims.scores(groups["pacs", "siglip-base", "laptop"]))
 
 # %% [markdown]
 # ## Did the domains move closer?
@@ -589,7 +536,8 @@ say(f"The names do worst on {change.idxmin()}, with a change of {signed(change.m
 # Both papers explain their gains by features in which the domains look alike. The **A-distance**
 # measures that: it is 0 when a linear classifier cannot tell two domains apart, and 2 when it never
 # errs. We draw equally many images of each class, so that class shares give nothing away. These
-# are one seed's features at 2 epochs, of images that no network trained on.
+# are one seed's features at 2 epochs, of images that no network trained on. **From here on, DDMN's
+# features are from release 0.2.0's recipe**.
 
 # %% alt="The A-distance between each pair of domains, for ERM, DASCL and DDMN"
 distances = pd.read_csv(PUBLISHED / "pacs-a-distances.csv")
@@ -625,13 +573,11 @@ say(
     f"interval over the four folds, {lead.low:.2g} to {lead.high:.2g}). By the rule of every other",
     f"claim, that is {claims.rule(lead)}.",
 )
-average = notebook.by_target(short[short["run_id"].isin(distances["run_id"])])["Average"]
 say(
     "With DASCL's features, a linear classifier still names the domain of",
     f"{50 + 25 * by_pair['dascl'].mean():.0f}% of a pair's images, where guessing gets 50%.",
     f"DDMN's distances average {by_pair['ddmn'].mean():.2f} against ERM's",
-    f"{by_pair['erm'].mean():.2f}, and its accuracy with this seed is {average['ddmn']:.1f}",
-    f"against {average['erm']:.1f}. Its features are narrower, which by itself leaves a domain",
+    f"{by_pair['erm'].mean():.2f}. Its features are narrower, which by itself leaves a domain",
     "less room to show.",
 )
 
@@ -678,39 +624,21 @@ say(
 )
 
 # %% [markdown]
-# Those features are short of fitted, and a search might have more to offer on better ones. These
-# are the features of the one run at 30 epochs, with sketch left out.
-
-# %%
-search = pd.read_csv(PUBLISHED / "pacs-search-ablation-long.csv").set_index("Variant")
-gains = {name: Interval(*row) for name, row in search[["Gain", "Low", "High"]][1:].iterrows()}
-shown = search[["sketch", "Fixed", "Broken"]].assign(Gain=pd.Series(gains).map(str))
-table(shown.fillna("").reset_index(), 1)
-by_search, by_mean = gains["Search (gnndm)"], gains["Nearest class mean"]
-say(
-    f"On this network, the search {in_words(by_search)}, and the nearest class mean",
-    f"{in_words(by_mean)}.",
-    "So the search helps here, but the same gain can be had without a VAE."
-    * bool(by_search.low > 0 and by_mean.mean >= by_search.mean),
-    "The verdict on the claim is more cautious, since it must also hold for another seed.",
-)
-
-# %% [markdown]
 # ## Limits
 #
 # - No run consults its target. But **we saw targets' scores while settling the 2-epoch recipes**,
 #   which flatters those scores. Sketch was the development target, and art painting prompted one
-#   change. The realism test and DDMN were settled on source validation, but with four pilots on
-#   sketch in view, and an earlier recipe's scores on every target. SWAD got its paper's learning
-#   rate after we had seen it do badly with ERM's, on the targets as well as on source validation.
-#   Nothing in the 30-epoch protocol was tuned, but it uses the same realism test and the same DDMN.
+#   change. The realism test was settled on source validation, but with pilots on sketch in view.
+#   GNNDM's recipe was chosen by training on two domains and scoring samples of the other two, after
+#   an earlier recipe's scores on every target had been seen. SWAD got its paper's learning rate
+#   after we had seen it do badly with ERM's. Nothing in DASCL's 30-epoch protocol was tuned.
 # - **The 30-epoch runs have one seed.** A verdict on one seed is provisional: it assumes that its
 #   methods vary as much as the others do. For the search against its own classifier, which share a
 #   network, that is far too cautious.
 # - The runs come from several processors, in float32 and in bfloat16. That moves a score about as
 #   much as another seed does, and is part of the spread.
-# - Equal steps suit some methods better than others. GNNDM's features learn from pairs alone, and
-#   its authors' later code trains them for 200 epochs.
+# - Equal budgets suit some methods better than others. GNNDM's features learn from pairs alone, and
+#   its authors' code trains them for 200 epochs or more.
 # - We have not run AlexNet, VLCS or the three-hospital chest X-ray benchmark, so the papers' claims
 #   about those are untested.
 

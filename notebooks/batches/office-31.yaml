@@ -9,8 +9,3 @@ notebooks:
     grid:
       targets: all
       methods: [erm, erm+cl, dascl, ddmn, gnndm, coral, dann, groupdro, irm, mixup, swad, vrex]
-  # A control: six of the baselines draw equally from each source, and so can ERM.
-  - notebook: ../one_search
-    needs_data: true
-    parameters: {sampler: balanced}
-    grid: {targets: all, methods: [erm]}

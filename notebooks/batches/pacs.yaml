@@ -15,7 +15,7 @@ notebooks:
     grid:
       seeds: [0, 1, 2]
       targets: all
-      methods: [erm, erm+aug, erm+cl, dascl, mmld, ddmn, gnndm, dascl++]
+      methods: [erm, erm+aug, erm+cl, dascl, mmld, ddmn, gnndm, erm+control, dascl++]
   - notebook: ../one_run
     grid: {seeds: [0], targets: all, methods: [dascl], projector: [128, 512]}
   - notebook: ../one_run

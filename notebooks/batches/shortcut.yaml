@@ -10,6 +10,11 @@ notebooks:
     grid: {seeds: [11, 12, 13], targets: all, methods: [erm]}
   - notebook: ../one_run
     grid: {seeds: [11, 12, 13], targets: [unrelated], methods: [vrex, dascl, gnndm, dascl++]}
+  # V-REx's matching ERM, and ERM with DomainBed's augmentation, which makes 10% of images grey.
+  - notebook: ../one_run
+    grid: {seeds: [11, 12, 13], targets: [unrelated], methods: [erm+balanced]}
+  - notebook: ../one_run
+    grid: {seeds: [11, 12, 13], targets: [unrelated], methods: [erm], policy: [domainbed]}
   # Without the second realism test.
   - notebook: ../one_run
     grid: {seeds: [11, 12, 13], targets: [unrelated], methods: [dascl++], policy: [styled]}
