@@ -224,7 +224,7 @@ def derive(judge: Judge, skipped: Collection[str] = ()) -> Derivation:
         met = kept["drop"] > limit if strength == "strong" else bool(within)
         policies[strength] = kept["operations"]
         trials.append({"policy": strength, **kept, "met": met})
-    # dascl++ cannot use a frozen backbone, so there its styles are not tried.
+    # On a frozen backbone each style would cost a pass of its own, so none is tried.
     tried = () if judge.images.cache else [name for name in STYLES if name not in skipped]
     styles = {name: judge.check({name: (1, 1)}) for name in tried}
     shares = {name: (1, admitted_share(result["drop"])) for name, result in styles.items()}

@@ -201,11 +201,11 @@ table(pd.DataFrame(rows, columns=columns))
 # %% [markdown]
 # ## Every method on the dial
 #
-# `dascl++` is this project's own recipe: DASCL with changes of style, and with whatever the second
-# test admits. `gnndm` is the method of [our second paper](05_vae_nns.ipynb), and `vrex` is [a
-# rival](11_rivals.ipynb) that makes the sources' losses equal. To see what the augmentation does by
-# itself, we also give plain ERM grey copies: of half of the images, and of the tenth that is usual
-# in DomainBed, the field's standard benchmark.
+# `dascl++` is this project's own recipe: DASCL with weight averaging, changes of style, and
+# whatever the second test admits. `gnndm` is the method of [our second paper](05_vae_nns.ipynb),
+# and `vrex` is [a rival](11_rivals.ipynb) that makes the sources' losses equal. To see what the
+# augmentation does by itself, we also give plain ERM grey copies: of half of the images, and of the
+# tenth that is usual in DomainBed, the field's standard benchmark.
 
 # %% tags=["show"]
 grey = found.policies["conservative"] | {"greyscale": (1, 0.5)}

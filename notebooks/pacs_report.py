@@ -451,11 +451,14 @@ table(steps.map(str).rename_axis(f"At {longest}").reset_index())
 # %% [markdown]
 # ## Does any other method beat ERM?
 #
-# `dascl++` is our own variation on DASCL. The rest are [the field's usual
-# baselines](11_rivals.ipynb). **Each is set against an ERM that differs from it in nothing else**:
-# `erm+balanced` for those that draw equally from each source, and `erm+constant` for SWAD, whose
-# learning rate is constant. A baseline appears once its ERM has run too. They keep their default
-# settings, so a poor score here need not be the best that a method can do.
+# `dascl++` is our own variation on DASCL, with changes of style, weight averaging and centred
+# gradients. It calls for the most doubt, since its pilots were scored on samples of all four
+# domains. The rest are [the field's usual baselines](11_rivals.ipynb).
+#
+# **Each baseline is set against an ERM that differs from it in nothing else**: `erm+balanced` for
+# those that draw equally from each source, and `erm+constant` for SWAD, whose learning rate is
+# constant. A baseline appears once it and its ERM have run on all four targets. They keep their
+# default settings, so a poor score here need not be the best that a method can do.
 #
 # Try enough methods, and one will win by luck. So these leads share one 5% risk, which widens
 # their intervals.
@@ -491,16 +494,6 @@ for budget, group in plain.items():
     caption = "Points gained over its ERM. With one seed, luck alone can reach the band's edge."
     figure.supxlabel(caption, size=10)
     plt.show()
-
-# %%
-own_method = short[short["method"].isin(["dascl++", "erm"])]
-in_view = own_method["target"].isin(["art_painting", "sketch"])
-seen, unseen = (claims.judge(own_method[part], "dascl++", "erm") for part in (in_view, ~in_view))
-say(
-    "Our own method calls for the most doubt, since we saw its scores on art painting and sketch",
-    f"while designing it. On those two targets it leads ERM by {seen['Lead']}. On cartoon and",
-    f"photo, the lead is {unseen['Lead']}.",
-)
 
 # %% [markdown]
 # ## On a frozen DINOv2
@@ -629,9 +622,10 @@ say(
 # - No run consults its target. But **we saw targets' scores while settling the 2-epoch recipes**,
 #   which flatters those scores. Sketch was the development target, and art painting prompted one
 #   change. The realism test was settled on source validation, but with pilots on sketch in view.
-#   GNNDM's recipe was chosen by training on two domains and scoring samples of the other two, after
-#   an earlier recipe's scores on every target had been seen. SWAD got its paper's learning rate
-#   after we had seen it do badly with ERM's. Nothing in DASCL's 30-epoch protocol was tuned.
+#   The recipes of GNNDM and `dascl++` were chosen by training on two domains and scoring samples of
+#   the other two, after earlier recipes' scores on every target had been seen. SWAD got its paper's
+#   learning rate after we had seen it do badly with ERM's. Nothing in DASCL's 30-epoch protocol was
+#   tuned.
 # - **The 30-epoch runs have one seed.** A verdict on one seed is provisional: it assumes that its
 #   methods vary as much as the others do. For the search against its own classifier, which share a
 #   network, that is far too cautious.

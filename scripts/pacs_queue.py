@@ -31,6 +31,7 @@ SEEDS = (0, 1, 2)
 HEADLINE, SEARCHING = ("erm", "dascl"), ("ddmn", "gnndm")  # the second of each needs the first
 CONTROL = ("erm+control",)
 WITH_EVERY_SEED = (HEADLINE, ("erm+aug",), ("dascl++",))
+AT_FULL_LENGTH = (HEADLINE, SEARCHING, ("dascl++",), CONTROL)
 BASELINES = ("irm", "erm+constant", "groupdro", "mixup", "vrex")
 BASELINES += ("coral", "dann", "swad", "mixstyle", "erm+balanced")
 ON_FROZEN = ("erm", "erm+cl", "dascl", *SEARCHING)
@@ -77,15 +78,15 @@ def tasks() -> Iterator[Task]:
         yield Task("laptop", ("erm", "erm+names"), target, seed, "siglip-base")
     for method, changes in ABLATIONS:
         yield Task("laptop", [method], "sketch", settings=changes)
-    for methods, target in product((HEADLINE, SEARCHING, CONTROL), TARGETS):
+    for methods, target in product(AT_FULL_LENGTH, TARGETS):
         yield Task("paper", methods, target)
 
 
 def extra_tasks() -> Iterator[Task]:
     """For a GPU, or a processor with bfloat16."""
-    for method, target in product(("dascl++", "erm+aug", "erm+cl"), TARGETS):
+    for method, target in product(("erm+aug", "erm+cl"), TARGETS):
         yield Task("paper", [method], target)
-    for seed, methods, target in product(SEEDS[1:], (HEADLINE, SEARCHING, CONTROL), TARGETS):
+    for seed, methods, target in product(SEEDS[1:], AT_FULL_LENGTH, TARGETS):
         yield Task("paper", methods, target, seed)
 
 

@@ -1,31 +1,22 @@
-"""dascl++, this project's own recipe: DASCL with changes of style, MixStyle and a probe first."""
+"""dascl++, this project's own recipe: DASCL with changes of style, and averaged weights."""
 
 from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
 
 from dgutils.methods.dascl import DASCL, ContrastiveNetwork
-from dgutils.methods.mixstyle import restyled
-from dgutils.settings import Settings
+from dgutils.settings.profile_values import Situation, averaged_values
 from dgutils.sources import Sources
 
 __all__: list[str] = []
 
 PROBE_IMAGES, PROBE_STEPS = 50, 100  # images for each class
+SHORT_RESNET_RATE = 2.5e-4  # centred gradients bear a higher rate than ERM's
 
 
-class StyledNetwork(ContrastiveNetwork):
-    def __init__(self, settings: Settings, n_classes: int) -> None:
-        super().__init__(settings, n_classes)
-        for layers in self.backbone.early:
-            layers[-1].register_forward_hook(self._restyle)
-
-    def _restyle(self, _: nn.Module, __: Any, maps: Tensor) -> Tensor:
-        return restyled(maps, alpha=0.1, probability=0.5) if self.training else maps
-
+class CentredNetwork(ContrastiveNetwork):
     def before_epoch(self, sources: Sources, progress: float) -> None:
         """Fit the classifier alone first: a random one's gradients would spoil the features."""
         if progress > 0:
@@ -39,14 +30,32 @@ class StyledNetwork(ContrastiveNetwork):
             F.cross_entropy(self.head(features), labels, label_smoothing=0.1).backward()
             optimizer.step()
 
+    def before_step(self, progress: float) -> None:
+        """Centre each filter's gradient (Yong and others, Gradient Centralization, 2020).
+
+        After a ReLU no input is negative, so an uncentred step mostly shifts the filter's output.
+        """
+        for weight in self.backbone.parameters():
+            if weight.grad is not None and weight.ndim == 4:
+                weight.grad -= weight.grad.mean(dim=(1, 2, 3), keepdim=True)
+
+
+def _tuning(situation: Situation) -> dict[str, Any]:
+    values = averaged_values(situation)
+    if values and (situation.profile, situation.backbone) == ("laptop", "resnet18"):
+        values["lr"] = SHORT_RESNET_RATE
+    return values
+
 
 DASCL_PLUS = replace(
     DASCL,
     name="dascl++",
-    summary="this project's DASCL, with changes of style and a second realism test",
+    summary="this project's DASCL, with changes of style and weight averaging",
+    revision=2,
     citation=f"This project's own recipe, after {DASCL.citation}",
     colour="#E69F00",
     policy="retested",
-    network=StyledNetwork,
-    needs=["early layers"],
+    tuning=_tuning,
+    network=CentredNetwork,
+    needs=["augmentation"],
 )

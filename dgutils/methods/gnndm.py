@@ -19,7 +19,7 @@ from dgutils.network import Network
 from dgutils.network.runtime import mixed_precision
 from dgutils.network.vae import VAE, Search, kl_divergence, search, vae_loss
 from dgutils.settings import Settings
-from dgutils.settings.profile_values import Situation, profile_values
+from dgutils.settings.profile_values import Situation, averaged_values, profile_values
 from dgutils.sources import Sources
 from dgutils.training.divergence import is_finite
 from dgutils.training.feeding import Batch, Feed
@@ -31,7 +31,6 @@ __all__ = ["class_means", "train_vae"]
 IMAGES_FOR_A_CLASS_MEAN = 20  # while the features are still changing
 IMAGES_FOR_THE_PROJECTION = 4000
 SHORT_RUN_BATCH = 64
-LONG_RUN_RATE = 2 / 3  # of a short run's
 CLASSIFIER_NOISE = 0.25  # in each coordinate of a unit feature
 SEARCH_RATES = (2.0, 4.0, 8.0)
 COLLAPSED_KL = 0.1  # nats: below this, z says next to nothing about the feature
@@ -214,18 +213,13 @@ def _training(situation: Situation) -> dict[str, Any]:
     if situation.frozen:
         return {}
     # The pairs' gradient is noisy. A mean of the weights cancels that, and so do larger batches.
-    values: dict[str, Any] = {"optimizer": "adamw", "schedule": "warm-up", "weight_averaging": 0.6}
-    short = profile_values(situation._replace(profile="laptop"))
-    values |= {"weight_decay": 0.01, "head_lr_factor": short.get("head_lr_factor", 3.0)}
+    values = averaged_values(situation)
     if situation.backbone == "small-cnn":  # from random weights, the strong policy is too hard
         values["policy"] = "conservative"
-    if situation.profile == "paper":
-        frozen = {key: short[key] for key in ("frozen_stages", "frozen_statistics") if key in short}
-        return values | frozen | {"lr": round(short["lr"] * LONG_RUN_RATE, 6)}
     if situation.profile == "laptop":
-        images = short["steps"] * short["batch_size"]
+        usual = profile_values(situation)
+        images = usual["steps"] * usual["batch_size"]
         values |= {"steps": images // SHORT_RUN_BATCH, "batch_size": SHORT_RUN_BATCH}
-        values["evaluations"] = 1  # halfway, the mean has hardly begun
     return values
 
 

@@ -31,13 +31,6 @@ def mix_style(maps: Tensor, partners: Tensor, own_share: Tensor) -> Tensor:
     return torch.addcmul(shift.to(maps.dtype), maps, scale.to(maps.dtype))
 
 
-def restyled(maps: Tensor, alpha: float, probability: float) -> Tensor:
-    if torch.rand(()) < 1 - probability:
-        return maps
-    shares = torch.distributions.Beta(alpha, alpha).sample((len(maps),))
-    return mix_style(maps, torch.randperm(len(maps)), shares)
-
-
 class MixingNetwork(Network):
     settings: Options
 
@@ -47,8 +40,11 @@ class MixingNetwork(Network):
             layers[-1].register_forward_hook(self._restyle)
 
     def _restyle(self, _: nn.Module, __: Any, maps: Tensor) -> Tensor:
-        alpha, probability = self.settings.style_alpha, self.settings.style_probability
-        return restyled(maps, alpha, probability) if self.training else maps
+        if not self.training or torch.rand(()) < 1 - self.settings.style_probability:
+            return maps
+        alpha = self.settings.style_alpha
+        shares = torch.distributions.Beta(alpha, alpha).sample((len(maps),))
+        return mix_style(maps, torch.randperm(len(maps)), shares)
 
 
 MIX_STYLE = Method(

@@ -8,9 +8,11 @@ __all__: list[str] = []
 
 PROFILES = ("smoke", "laptop", "paper")
 DIGITS = ("digits", "shortcut")  # the built-in data sets
+LONG_RUN_RATE = 2 / 3  # of a short run's, where the weights are averaged
 
 _ONE_CYCLE = {"optimizer": "adamw", "schedule": "one-cycle", "weight_decay": 0.01}
 _PRETRAINED = {**_ONE_CYCLE, "evaluations": 2}
+_AVERAGED = {**_ONE_CYCLE, "schedule": "warm-up", "weight_averaging": 0.6}
 _ALEXNET = {**_PRETRAINED, "steps": 300, "batch_size": 64, "lr": 5e-5}
 _ANY_OTHER = {**_PRETRAINED, "steps": 150, "batch_size": 32, "lr": 5e-5}
 _RESNET = {
@@ -83,4 +85,18 @@ def profile_values(situation: Situation) -> dict[str, Any]:
             values["start_size"] = 64
     if data in DIGITS:
         values["skip_operations"] = ("flip", "hue")
+    return values
+
+
+def averaged_values(situation: Situation) -> dict[str, Any]:
+    """Changes to a profile, for a method that keeps its rate level and averages its weights."""
+    if situation.frozen:
+        return {}
+    short = profile_values(situation._replace(profile="laptop"))
+    values = _AVERAGED | {"head_lr_factor": short.get("head_lr_factor", 3.0)}
+    if situation.profile == "laptop":
+        values["evaluations"] = 1  # halfway, the mean has hardly begun
+    if situation.profile == "paper":
+        values |= {key: short[key] for key in short.keys() & {"frozen_stages", "frozen_statistics"}}
+        values["lr"] = round(short["lr"] * LONG_RUN_RATE, 6)
     return values

@@ -30,11 +30,12 @@ def test_replacing_the_target_leaves_the_weights_bit_identical(pictures, other_t
     assert same_weights(first.network(), second.network())
 
 
+@pytest.mark.parametrize("method", ["dascl", "dascl++"])
 def test_nor_does_the_target_reach_a_frozen_backbones_adapter(
-    pictures, other_target, trained_weights
+    pictures, other_target, trained_weights, method
 ):
     frozen = {"frozen": True, "weights": trained_weights, "views": 1, "augmented_images": 30}
-    first, second = (small(data, **frozen).run("dascl", "b") for data in (pictures, other_target))
+    first, second = (small(data, **frozen).run(method, "b") for data in (pictures, other_target))
     assert first.id != second.id and same_weights(first.network(), second.network())
 
 
