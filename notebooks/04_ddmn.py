@@ -299,7 +299,8 @@ plt.show()
 #
 # These stored pilots show what that is worth on real images. Each trains a ResNet-18 on two domains
 # of PACS, at a reduced 112 px and with one seed, and is scored on 560 images of each of the other
-# two. They are the runs by which we chose, so they flatter the last row somewhat.
+# two. They are the runs by which we chose, so they flatter the last row. At full size, [the PACS
+# report](pacs_report.ipynb) finds that the recipe brings the pairs close to ERM, and not past it.
 
 # %%
 pilots = pd.read_csv(PUBLISHED / "pilots.csv").query("data == 'pacs'")

@@ -442,6 +442,11 @@ steps = {
 }
 steps = pd.DataFrame(steps).T[["Lead", "Verdict", "Means", "Targets", "Seeds"]]
 table(steps.map(str).rename_axis(f"At {longest}").reset_index())
+on_sources = plain[longest].groupby("method")["val_score"].mean()
+say(
+    f"On source validation, DDMN scores {on_sources['ddmn']:.1f} and ERM {on_sources['erm']:.1f}.",
+    "A gap there is a sign of a run that is too short for its loss and its augmentation.",
+)
 
 # %% [markdown]
 # The paper's own lead is over an ERM with mild augmentation, so it includes all three steps. Its
@@ -529,8 +534,7 @@ table(claims.scores(groups["pacs", "siglip-base", "laptop"]))
 # Both papers explain their gains by features in which the domains look alike. The **A-distance**
 # measures that: it is 0 when a linear classifier cannot tell two domains apart, and 2 when it never
 # errs. We draw equally many images of each class, so that class shares give nothing away. These
-# are one seed's features at 2 epochs, of images that no network trained on. **From here on, DDMN's
-# features are from release 0.2.0's recipe**.
+# are one seed's features at 2 epochs, of images that no network trained on.
 
 # %% alt="The A-distance between each pair of domains, for ERM, DASCL and DDMN"
 distances = pd.read_csv(PUBLISHED / "pacs-a-distances.csv")
@@ -597,15 +601,15 @@ plt.show()
 #
 # GNNDM replaces each target feature by the nearest one that a generator of source features, a
 # variational autoencoder (VAE), can make. Its paper reports only the whole pipeline. Here the same
-# seed's features at 2 epochs stay fixed, and only their use varies; the last row is a different
-# network. A prediction is **fixed** if the classifier alone had it wrong and the variant has it
-# right, and **broken** the other way round. The intervals cover only the test images.
+# seed's features at 2 epochs stay fixed, and only their use varies. A prediction is **fixed** if
+# the classifier alone had it wrong and the variant has it right, and **broken** the other way
+# round. The intervals cover only the test images. [The lesson](05_vae_nns.ipynb) tries more
+# variants.
 
 # %% alt="What each use of the same features gains over the classifier alone"
 search = pd.read_csv(PUBLISHED / "pacs-search-ablation.csv").set_index("Variant")
 table(search.drop(columns=["Gain", "Low", "High"]).reset_index(), 2)
 gains = {name: Interval(*row) for name, row in search[["Gain", "Low", "High"]][1:].iterrows()}
-del gains["Search, 10 steps"]  # so far behind that it would squash the scale
 colours = {name: plots.method_colour("gnndm") for name in gains if name.startswith("Search")}
 plots.leads(gains, "Points gained over the classifier alone, with 95% interval", colours)
 plt.show()

@@ -74,9 +74,16 @@ def test_every_tuned_policy_goes_beyond_the_baselines_and_has_its_derivation():
     assert not derivations
 
 
-def test_the_distances_of_erm_and_dascl_are_those_of_published_runs():
-    distances = pd.read_csv(PUBLISHED / "pacs-a-distances.csv").query("method != 'ddmn'")
+def test_the_features_are_those_of_published_runs():
+    distances = pd.read_csv(PUBLISHED / "pacs-a-distances.csv")
     assert set(distances["run_id"]) <= set(RUNS["run_id"])
+    [seed] = set(RUNS.merge(distances["run_id"])["seed"])
+    search = pd.read_csv(PUBLISHED / "pacs-search-ablation.csv", index_col="Variant")
+    same = RUNS.query(f"backbone == 'resnet18' and profile == 'laptop' and seed == {seed}")
+    accuracy = same.query("variant == ''").set_index(["method", "target"])["accuracy"]
+    for method in ("ddmn", "gnndm"):
+        [row] = search[search.index.str.endswith(f"({method})")][accuracy[method].index].to_numpy()
+        assert row == pytest.approx(accuracy[method].to_numpy(), abs=0.01)
 
 
 def test_each_published_baseline_names_its_erm_and_fits_the_sources_nearly_as_well():
