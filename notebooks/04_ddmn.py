@@ -264,38 +264,34 @@ half_trained = torch.eye(64)[truth] + torch.randn(1024, 64, generator=generator)
 half_trained = (half_trained - half_trained.mean(dim=0)).requires_grad_()
 
 
-def gradients(batch_size, temperature):
+def gradients(batch_size):
     batches = zip(half_trained.split(batch_size), truth.split(batch_size), strict=True)
-    total = sum(losses.pairwise_loss(points, own, temperature) for points, own in batches)
+    total = sum(losses.pairwise_loss(points, own, 0.3) for points, own in batches)
     return torch.autograd.grad(total, half_trained)[0]
 
 
-def agreement(batch_size, temperature):
-    small, whole = (gradients(size, temperature) for size in (batch_size, 1024))
-    return F.cosine_similarity(small, whole).mean().item()
-
-
-# %% alt="How well a batch's gradient agrees with the whole set's, by batch size and temperature"
 sizes = [16, 32, 64, 128, 256]
+agreements = [F.cosine_similarity(gradients(n), gradients(1024)).mean().item() for n in sizes]
+
+# %% alt="How well a point's gradient in a batch agrees with that in the whole set, by batch size"
 _, ax = plt.subplots(figsize=(7.5, 3))
-for temperature, marker in zip((0.3, 0.1, 0.03), "os^", strict=True):
-    agreements = [agreement(size, temperature) for size in sizes]
-    ax.semilogx(sizes, agreements, marker=marker, label=f"τ = {temperature}")
-ax.set(xlabel="Batch size (generated features)", ylabel="Cosine of the two gradients", ylim=(0, 1))
+ax.axhline(1, color=plots.GREY, ls="--", label="cross-entropy, which ignores the other points")
+ax.semilogx(sizes, agreements, "o-", color=plots.method_colour("ddmn"), label="pairs")
+ax.set(xlabel="Batch size (generated features)", ylabel="Cosine of the gradients", ylim=(0, 1.05))
 ax.set_xticks(sizes, sizes)
 ax.minorticks_off()
 ax.legend(loc="lower right")
 plt.show()
 
 # %% [markdown]
-# For cross-entropy, every point on this plot would be at 1. For pairs, a small batch and a cold
-# loss each turn more of a step into noise, which a short run has no time to cancel. The paper
-# prints no training settings, so we chose ours to deal with that:
+# The smaller the batch, the more of each step is noise, which a short run has no time to cancel.
+# The paper prints no training settings, so we chose three that help a short run:
 #
-# - **A warmer loss**, with τ = 0.3 where the authors' code has 0.1.
 # - **Batches of at least 64**, and fewer steps, so that a run sees as many images as ERM's.
 # - **Weight averaging.** The learning rate stays level, and the network that we keep is the mean of
 #   the weights over the last 60% of the steps.
+# - **A warmer loss**, with τ = 0.3 where the authors' code has 0.1. As we saw above, it keeps
+#   tightening the classes after a cold one would have stopped.
 #
 # These stored pilots show what that is worth on real images. Each trains a ResNet-18 on two domains
 # of PACS, at a reduced 112 px and with one seed, and is scored on 560 images of each of the other
