@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from samples import assert_goes_beyond
+from samples import BASELINES, assert_goes_beyond
 
 from dgutils import claims, notebook
 from dgutils.augment import FIXED_POLICIES
@@ -88,7 +88,7 @@ def test_the_features_are_those_of_published_runs():
 
 def test_each_published_baseline_names_its_erm_and_fits_the_sources_nearly_as_well():
     assert RUNS["control"].equals(RUNS["method"].map(lambda name: BUILT_IN[name].control))
-    runs = RUNS.query("backbone == 'resnet18' and variant == '' and method in @BASELINES")
+    runs = RUNS[RUNS["method"].isin(BASELINES)].query("backbone == 'resnet18' and variant == ''")
     same = ["backbone", "profile", "variant", "target", "seed"]
     pairs = runs.merge(RUNS, left_on=[*same, "control"], right_on=[*same, "method"])
     behind = (pairs["val_score_y"] - pairs["val_score_x"]).groupby(pairs["method_x"]).mean()

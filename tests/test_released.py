@@ -126,7 +126,7 @@ def test_a_batch_file_finds_its_runs_under_the_same_ids(stored):
     assert cli.main(["run", str(stored / "batch.yaml"), f"--out={stored / 'out'}"]) == 0
     assert set(stored.glob("home/runs/*")) == before
     then, now = (read_results(folder / "results.csv") for folder in (stored, stored / "out"))
-    pd.testing.assert_frame_equal(now[then.columns], then)
+    pd.testing.assert_frame_equal(now.drop(columns="control"), then.drop(columns="control"))
     assert set(then["method"]) == {"erm"}
 
 

@@ -28,17 +28,17 @@ def search(pictures, tmp_path, new_home, capsys):
 @pytest.mark.slow
 def test_one_command_gives_the_trials_and_the_table_and_then_resumes(search, tmp_path):
     out = tmp_path / "out"
-    assert "Left to compute: 10," in search("--dry-run")
-    output = search("--jobs=4")
-    assert "Trials: 6 trained, 0 from the store. Runs: 4 trained" in output
+    assert "Left to compute: 15," in search("--dry-run")
+    output = search("--jobs=6")
+    assert "Trials: 9 trained, 0 from the store. Runs: 6 trained" in output
     assert "(coral, c, trials 1/2): done" in output and "FAILED" not in output
     trials, results = pd.read_csv(out / "trials.csv").fillna(""), read_results(out / "results.csv")
     assert list(trials) == ["method", "target", "trial", "variant", "val_score", "chosen"]
-    assert list(trials["trial"]) == [0, 1, 2] * 2 and set(trials["variant"][::3]) == {""}
+    assert list(trials["trial"]) == [0, 1, 2] * 3 and set(trials["variant"][::3]) == {""}
     chosen = trials[trials["chosen"]].merge(results, on=["method", "target", "variant"])
-    assert len(chosen) == len(results) == 4
+    assert len(chosen) == len(results) == 6
     [group] = claims.groups(results).values()
-    assert set(group["arm"]) == {"erm", "coral"}
+    assert set(group["arm"]) == {"erm", "coral", "erm+balanced"}
 
     printed = compiled(out / "tables" / "methods-compared.tex")
     assert "best of 3 trials" in printed and "over 2 seeds" in printed
@@ -47,7 +47,7 @@ def test_one_command_gives_the_trials_and_the_table_and_then_resumes(search, tmp
     links = re.findall('href="(tables/.*?|trials.csv)"', index)
     assert len(links) == 7 and all((out / link).is_file() for link in links)
     assert "Does it beat ERM?" in index and "DASCL" not in index
-    assert "which alone can give a lead: coral." in index
+    assert "<td>erm+balanced</td>" in index
 
     assert "Every run is stored" in search("--dry-run")
     assert "Trials: 0 trained, 1 from the store." in search("--set=methods=coral", "--set=trials=1")

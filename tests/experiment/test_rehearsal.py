@@ -18,7 +18,7 @@ def test_a_rehearsal_is_the_usual_comparison(pictures):
     study = small(pictures)
     study.methods = ("erm", "mixup")
     rehearsal = study.rehearse()
-    expected = notebook.by_target(study.compare()).drop(columns="Average")
+    expected = notebook.by_target(study.compare()).drop(index="erm+balanced", columns="Average")
     assert rehearsal.scores().to_numpy() == pytest.approx(expected.to_numpy())
     assert notebook.gain(rehearsal, "erm", "mixup") == notebook.gain(study, "erm", "mixup")
 

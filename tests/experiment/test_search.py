@@ -81,7 +81,7 @@ def test_the_trials_open_with_the_default_and_keep_what_the_user_set(pictures):
     erm, irm = (pd.DataFrame(study.trial_settings(name, 200)) for name in ("erm", "irm"))
     assert list(erm) == ["lr"] and irm.loc[0].to_dict() == {
         "lr": 8e-3,
-        "weight": 100,
+        "weight": 0.3,
         "warm_up": 0.1,
     }
     assert erm["lr"].equals(irm["lr"]) and erm["lr"].between(8e-3 / 5, 8e-3 * 5).all()

@@ -56,7 +56,8 @@ def test_an_unreadable_run_is_explained(pictures, new_home, change, message):
 def test_fitting_neither_scores_the_target_nor_records_a_row(
     pictures, new_home, tmp_path, monkeypatch
 ):
-    whole = small(pictures).run("gnndm", "c", hindsight=True)
+    changes = {"hindsight": True, "policy": "tuned"}  # which trains erm, as its reference
+    whole = small(pictures).run("gnndm", "c", **changes)
     new_home()
     monkeypatch.setenv(results.LOG_VARIABLE, str(log := tmp_path / "log"))
     study, batch, opened = small(pictures), Images.batch, set()
@@ -66,7 +67,7 @@ def test_fitting_neither_scores_the_target_nor_records_a_row(
         return batch(images, *arguments)
 
     monkeypatch.setattr(Images, "batch", watch)
-    run = fitting.fitted(study._spec("gnndm", "c", 0, hindsight=True))[0]
+    run = fitting.fitted(study._spec("gnndm", "c", 0, **changes))[0]
     assert opened == {0, 1} and not log.exists()
     records = [json.loads(file.read_bytes()) for file in home().glob("runs/*/run.json")]
     assert {record["method"]: [*record["scores"]] for record in records} == dict.fromkeys(
@@ -75,8 +76,8 @@ def test_fitting_neither_scores_the_target_nor_records_a_row(
     assert not [name for name in run.arrays if name.startswith("target")]
 
     monkeypatch.setattr(fitting, "fit", None)
-    assert study.run("gnndm", "c", hindsight=True).record["scores"] == whole.record["scores"]
-    assert len(study.run("ddmn", "c", hindsight=True).record["notes"]["target_by_step"]) == 2
+    assert study.run("gnndm", "c", **changes).record["scores"] == whole.record["scores"]
+    assert len(study.run("ddmn", "c", **changes).record["notes"]["target_by_step"]) == 2
     study.run("erm", "c")
     assert [row["trained"] for row in results.read_log(log)] == [True, False, True]
     assert not list(home().glob("runs/*/snapshot*"))

@@ -60,8 +60,8 @@ def test_the_mean_survives_an_interruption(pictures, tmp_path, monkeypatch):
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_any_method_takes_it(pictures, method):
     study = small(pictures, policy="none", evaluations=1)
-    plain, averaged = (study.run(method, "c", weight_averaging=share) for share in (0, 1))
-    assert averaged.history.selection.startswith("the mean of 14 steps; ")
+    plain, averaged = (study.run(method, "c", weight_averaging=share) for share in (0, 0.5))
+    assert averaged.history.selection.startswith("the mean of 7 steps; ")
     assert not same_weights(plain.network(), averaged.network())
 
 
