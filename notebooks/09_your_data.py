@@ -31,7 +31,6 @@
 #   Reduce Domain Generalisation Error* (DICTA 2021).
 # - [`mixup`](11_rivals.ipynb), which trains on blends of images. It is from Zhang, Cisse, Dauphin
 #   and Lopez-Paz, *mixup: Beyond Empirical Risk Minimization* (2018).
-# - With a SigLIP backbone, `erm+names`, which also reads the names of the classes.
 #
 # *In Jupyter, after changing a parameter or any code above the exercises, choose Run ▸ Run All
 # Cells. Finished runs are loaded, not trained again.*
@@ -285,10 +284,6 @@ elif tests := {name: study.derivation(name) for name in shown if study.is_derive
         "validation images, so these magnitudes are rough.",
         f"At most {used.augmented_images} images of each domain were augmented." * used.frozen,
     )
-if weight := study.run(chosen, None).record["notes"].get("prior_weight"):
-    say(f"Held-out domains gave the class names a weight of {weight:g}, against 1 for the images.")
-elif weight == 0:
-    say("The class names did not help on held-out domains, and are not used.")
 
 # %% [markdown]
 # ## Where does it fail?

@@ -517,10 +517,8 @@ table(claims.brief(claims.verdicts(frozen)))
 # %% [markdown]
 # ## On a frozen SigLIP
 #
-# SigLIP-base learnt to match pictures with captions, so it can also read the seven class names.
-# `erm+names` adds that reading to ERM's classifier, with a weight that held-out sources choose. A
-# pilot of this backbone saw a sample of all four targets. Its prompts were widened after two
-# prompts alone had misread many painted people, so its score on art painting is not a blind one.
+# SigLIP-base is a vision transformer that learnt to match pictures with captions. It gets the same
+# adapter. A pilot of this backbone saw a sample of all four targets.
 #
 # **These rows do not compare with ResNet-18's either.** They measure what the web's pictures of
 # dogs and guitars have taught the backbone, in every style, and hardly a move to an unseen one.

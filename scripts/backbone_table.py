@@ -36,9 +36,8 @@ if __name__ == "__main__":
     parts = []
     for backbone, sizes in SIZES.items():
         for size in sizes:
-            methods = ["erm", *["erm+names"] * (backbone == "siglip-base")]
             settings = {"frozen": True, "size": size, "image_limit": IMAGES}
-            study = Study(sys.argv[1], backbone, methods=methods, settings=settings)
+            study = Study(sys.argv[1], backbone, methods=["erm"], settings=settings)
             rows = study.compare()[["backbone", "method", "target", "accuracy", "run_id"]]
             parts.append(rows.assign(size=size, images_a_second=images_a_second(study)))
     pd.concat(parts).round(2).to_csv(PUBLISHED / "backbones.csv", index=False)

@@ -16,8 +16,6 @@ from dgutils.data.results import PUBLISHED
 from dgutils.model import Assessment, try_adapting
 from dgutils.model.calibration import Calibration
 
-METHODS = {"dinov2-small": "quick", "siglip-base": "erm+names"}
-
 
 def at_site(study: Study, target: str) -> dict[str, object]:
     rehearsal = study.rehearse(target=target) if len(study.targets) > 2 else None
@@ -57,8 +55,7 @@ def at_site(study: Study, target: str) -> dict[str, object]:
 
 if __name__ == "__main__":
     rows = []
-    for backbone, methods in METHODS.items():
-        for data in sys.argv[1:]:
-            study = Study(data, backbone, methods=methods)
-            rows += [at_site(study, target) for target in study.targets]
+    for data in sys.argv[1:]:
+        study = Study(data, "dinov2-small", methods="quick")
+        rows += [at_site(study, target) for target in study.targets]
     pd.DataFrame(rows).round(2).to_csv(PUBLISHED / "new-sites.csv", index=False)

@@ -75,7 +75,7 @@ def tasks() -> Iterator[Task]:
     yield from (Task("laptop", CONTROL, target, seed) for seed, target in product(SEEDS, TARGETS))
     for seed, target in product(SEEDS, TARGETS):
         yield Task("laptop", ON_FROZEN, target, seed, "dinov2-small")
-        yield Task("laptop", ("erm", "erm+names"), target, seed, "siglip-base")
+        yield Task("laptop", ["erm"], target, seed, "siglip-base")
     for method, changes in ABLATIONS:
         yield Task("laptop", [method], "sketch", settings=changes)
     for methods, target in product(AT_FULL_LENGTH, TARGETS):

@@ -8,7 +8,7 @@ from pretend_gpu import pretending
 from samples import same_weights, small
 
 from dgutils import augment, bad_data, load_model, methods
-from dgutils.methods import BUILT_IN, names
+from dgutils.methods import BUILT_IN
 from dgutils.methods.method import cross_entropy
 from dgutils.model import adapt, assess, try_adapting
 from dgutils.network import Network
@@ -69,13 +69,11 @@ def test_the_realism_test_finds_what_it_does_on_a_cpu(
     assert abs(there.sweeps["drop"] - here.sweeps["drop"]).mean() < 2
 
 
-@pytest.mark.parametrize(("method", "frozen"), [("gnndm", False), ("erm+names", True)])
+@pytest.mark.parametrize(("method", "frozen"), [("gnndm", False), ("erm", True)])
 @pytest.mark.slow
 def test_a_model_is_calibrated_assessed_and_adapted(
-    pictures, trained_weights, tmp_path, monkeypatch, method, frozen
+    pictures, trained_weights, tmp_path, method, frozen
 ):
-    monkeypatch.setattr(names, "reads_names", lambda _: True)
-    monkeypatch.setattr(names, "name_directions", lambda _: torch.eye(3, 128))
     with pretending("cuda"):
         study = on_gpu(pictures, **BRIEF, weights=trained_weights, frozen=frozen, views=1)
         study.methods = (method,)

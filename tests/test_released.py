@@ -89,6 +89,15 @@ def test_exported_models_predict_the_same(stored):
         assert found["novelty"].to_numpy() == pytest.approx(expected["novelty"], rel=0.01, abs=0.06)
 
 
+def test_a_model_of_the_removed_erm_names_opens_as_the_plain_network_that_it_is(stored):
+    folder, images = stored / "models" / "erm", stored / "images" / "c"
+    expected = load_model(folder, "cpu").predict(images)
+    card = json.loads((folder / "model.json").read_bytes())
+    card |= {"method": "erm+names", "registered": False}
+    (folder / "model.json").write_text(json.dumps(card))
+    pd.testing.assert_frame_equal(load_model(folder, "cpu").predict(images), expected)
+
+
 @pytest.mark.parametrize("release", LATER)
 def test_a_calibrated_model_still_assesses_adapts_and_abstains(stored, capsys):
     model, images = str(stored / "models" / "calibrated"), str(stored / "images" / "c")

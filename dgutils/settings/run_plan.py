@@ -1,8 +1,7 @@
 """Which runs are wanted: the parameters that every notebook shares, read as people type them."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from importlib.util import find_spec
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import yaml
@@ -17,7 +16,6 @@ from dgutils.settings.schema import (
     TRANSFORMERS,
     Settings,
     checked_weights,
-    reads_names,
     validated,
 )
 
@@ -112,8 +110,6 @@ def read_plan(
         policies = {known_methods[name].policy for name in plan.methods}
         augments = not is_quick and not policies.isdisjoint([*DERIVED_POLICIES, "gnndm"])
         plan.settings["views"] = int("policy" in plan.settings or augments)
-    if is_quick and reads_names(plan.settings_for()) and find_spec("transformers"):
-        plan = replace(plan, methods=(*plan.methods, "erm+names"))
     if {"epochs", "steps"} <= {key for key, value in plan.settings.items() if value is not None}:
         raise UserError("Set either epochs or steps: each fixes the length of a run.")
     _check_backbone(plan.settings_for())

@@ -168,11 +168,6 @@ def obstacle(name: str, needs: Collection[str], settings: Settings) -> str:
     return ""
 
 
-def reads_names(settings: Settings) -> bool:
-    """Whether the features are those that SigLIP's text tower was trained to match."""
-    return (settings.backbone, settings.weights, settings.frozen) == ("siglip-base", "auto", True)
-
-
 def validated(values: Mapping[str, Any], kind: type[Settings] = Settings) -> Settings:
     """Settings from values as people type them, less the options of other methods."""
     try:

@@ -47,9 +47,6 @@ def test_views_are_augmented_only_on_request(methods, more, views):
     assert plan.settings_for().views == views
 
 
-@pytest.mark.parametrize(
-    ("backbone", "last"), [("siglip-base", "erm+names"), ("dinov2-base", "mixup")]
-)
-def test_the_quick_methods_read_names_where_the_backbone_can(backbone, last):
-    plan = read_plan("pacs", backbone, methods="quick", known_methods=BUILT_IN)
-    assert plan.methods[-1] == last and plan.settings_for().frozen
+def test_the_quick_methods_are_for_a_frozen_backbone():
+    plan = read_plan("pacs", "siglip-base", methods="quick", known_methods=BUILT_IN)
+    assert plan.methods == ("erm", "dascl", "mixup") and plan.settings_for().frozen
