@@ -280,14 +280,14 @@ change, shift = (each.xs(LONG, level=1) - each.xs(SHORT, level=1) for each in (s
 leads.index = leads.index.map(", ".join)
 for title, points in {
     "Points gained by the long run": change.dropna(),
-    "Lead over ERM": leads,
+    "Lead over ERM": leads.dropna(how="all"),
 }.items():
     table(points.map(signed, na_action="ignore").rename_axis(title).reset_index())
 shift = shift.stack().dropna()
 misjudged = shift[shift.abs() > luck]
 say(
-    f"One seed's luck alone can move a lead by {luck:.1f} points. Of these {len(shift)} leads,",
-    f"{len(misjudged)} move by more",
+    f"One seed's luck alone can move a lead by {luck:.1f} points. The budget changes",
+    f"{len(misjudged)} of these {len(shift)} leads by more",
     f"({listing(f'{method} on {target}' for method, target in misjudged.index)}).",
     "So a short run can misjudge what a method gains in a long one." * bool(len(misjudged)),
 )
