@@ -37,6 +37,12 @@ def draw(root, domains="abc", classes=("across", "down", "dots"), each=20, seed=
     return root
 
 
+def scene(random):
+    """Smooth blotches, unlike any others."""
+    coarse = random.integers(0, 256, (6, 6, 3), np.uint8)
+    return Image.fromarray(coarse).resize((48, 48), Image.Resampling.BICUBIC)
+
+
 def small(data, **settings):
     """A study that trains in a fraction of a second, over several epochs."""
     quick = {"steps": 14, "vae_steps": 60, "val_fraction": 0.25, "precision": "float32"}

@@ -4,11 +4,12 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from dgutils.data import cache, digits, forms
+from dgutils.data import cache, copies, digits, forms
 from dgutils.data.entries import (
     MAX_CLASSES,
     ImageEntry,
@@ -19,12 +20,22 @@ from dgutils.data.entries import (
     spellings,
 )
 from dgutils.data.forms import FORMS, KNOWN
+from dgutils.data.group_column import with_groups
+from dgutils.data.masks import masks_among
+from dgutils.data.misread import check_meaning
 from dgutils.errors import UserError
 
 __all__ = ["Domains", "domain_names", "load_domains", "resolve"]
 
 MAX_SIZE = 1024
 _OWN_SIZES = {"digits": digits.SIZE, "shortcut": digits.SIZE, "camelyon17": 96}
+# A benchmark is known by the sizes of its domains, whatever its folder is called.
+_BENCHMARKS = {
+    "PACS": [1670, 2048, 2344, 3929],
+    "VLCS": [1415, 2656, 3282, 3376],
+    "Office-31": [498, 795, 2817],
+    "Office-Home": [2427, 4357, 4365, 4439],
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +59,54 @@ class Domains:
     manifests: list[str] = field(default_factory=list, repr=False)  # the files that list the images
     altered: dict[str, list[str]] = field(default_factory=dict, repr=False)  # how, and which files
     merged_names: list[list[str]] = field(default_factory=list, repr=False)  # spellings of one name
+    group_column: str = field(default="", repr=False)  # the manifest's column that gave `groups`
+    group_names: list[str] = field(default_factory=list, repr=False)  # which `groups` indexes
+
+    @cached_property
+    def signatures(self) -> np.ndarray:
+        """For each image, a few bytes by which its near-copies can be recognised."""
+
+        def write(folder: Path) -> None:
+            parts = []
+            for start in range(0, len(self.images), 1000):
+                parts.append(copies.signatures(self.images[start : start + 1000]))
+                cache.forget_pages(self.images)
+            np.save(folder / "signatures.npy", np.concatenate(parts))
+
+        place = cache.place("signatures", cache.digest([self.digests, self.images.shape]))
+        return cache.kept(place, lambda folder: np.load(folder / "signatures.npy"), write)
+
+    @property
+    def is_benchmark(self) -> bool:
+        """A benchmark keeps its papers' protocol, which takes no notice of near-copies."""
+        return self.source in KNOWN or sorted(np.bincount(self.domains)) in _BENCHMARKS.values()
+
+    @cached_property
+    def near_copies(self) -> np.ndarray:
+        """Pairs of rows, 2 × count, that show the same picture."""
+        if self.is_benchmark:
+            return np.zeros((2, 0), int)
+        pairs = copies.near_pairs(self.signatures)
+        # In drawn data, all of a class's images can be alike. Those are no copies of one picture.
+        cells = self.domains * len(self.class_names) + self.labels
+        sets = copies.joined(len(cells), pairs) * (cells.max() + 1) + cells
+        _, which, sizes = np.unique(sets, return_inverse=True, return_counts=True)
+        is_whole = sizes[which] >= 0.9 * np.bincount(cells)[cells]
+        return pairs[:, :0] if is_whole.mean() > 1 / 3 else pairs
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """A number for each image, which it shares with its group and with its near-copies.
+
+        No unit is on both sides of a score, and intervals count units and not images.
+        """
+        return copies.joined(len(self.labels), self.near_copies, self.groups)
+
+    @property
+    def unit_name(self) -> str:
+        """What the images of a unit have in common, for a message."""
+        kinds = [self.group_column, "original picture" if self.near_copies.size else ""]
+        return " or ".join(filter(None, kinds))
 
 
 def load_domains(
@@ -66,6 +125,7 @@ def load_domains(
     if type(size) is bool or not isinstance(size, int | np.integer) or not 0 < size <= MAX_SIZE:
         raise UserError(f"The image size must be a whole number up to {MAX_SIZE}, not {size!r}.")
     rows, manifests = _rows(source)
+    rows, group_column = with_groups(rows)
     rows, digests = _once_each(rows, cache.content_digests([row.content for row in rows]))
     images, causes, changed = cache.decoded(rows, digests, int(size), skip_unreadable)
     altered: dict[str, list[str]] = {}
@@ -78,7 +138,7 @@ def load_domains(
     kept = [index for index in range(len(rows)) if index not in causes]
     rows, digests = [rows[index] for index in kept], [digests[index] for index in kept]
     (names, domains), (classes, labels) = _numbered(source, rows)
-    groups = number(row.group for row in rows)[1] if rows[0].group else None
+    group_names, groups = number(row.group for row in rows) if group_column else ([], None)
     name = Path(source).stem if Path(source).is_file() else Path(source).name
     return Domains(
         name="pacs" if name.lower() == "pacs" else name,
@@ -98,6 +158,8 @@ def load_domains(
         manifests=list(map(str, manifests)),
         altered=altered,
         merged_names=spellings(r.domain for r in rows) + spellings(r.label for r in rows),
+        group_column=group_column,
+        group_names=group_names,
     )
 
 
@@ -142,6 +204,12 @@ def _rows(source: str, unpack: bool = True) -> forms.Listed:
     check_count(len(rows), Path(source))
     check_apart(rows)
     (_, domains), (_, labels) = _numbered(source, rows)
+    check_meaning(rows)
+    if manifests and (masks := masks_among({Path(row.path) for row in rows})):
+        raise UserError(
+            f"{manifests[0].name} lists {len(masks):,} segmentation masks as images, such as "
+            f"{some(sorted(mask.name for mask in masks), 3)}. Remove their rows."
+        )
     order = sorted(range(len(rows)), key=lambda i: (domains[i], labels[i], rows[i].path))
     # A row that is listed twice counts once.
     once = {(domains[i], labels[i], rows[i].group, rows[i].path, rows[i].content): i for i in order}

@@ -1,6 +1,5 @@
 """What a data set holds, and what in it would mislead a comparison."""
 
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dgutils.data import Domains, inventory
+from dgutils.data import Domains, copies, inventory
 from dgutils.data.cache import forget_pages
 from dgutils.data.doubtful_names import doubtful_names
 from dgutils.data.entries import some
@@ -32,7 +31,7 @@ class Audit:
     # For each pair of domains, the share of images that would have to change class to match.
     label_shift: list[dict[str, str | float]]
     unreadable: dict[str, str]  # each file, and the cause
-    # Sets of files with the same pixels.
+    # Sets of files that show the same picture.
     duplicates_across_domains: list[list[str]]
     duplicates_across_labels: list[list[str]]
     duplicates_within_a_class: list[list[str]]
@@ -42,6 +41,7 @@ class Audit:
     altered: dict[str, list[str]] = field(default_factory=dict)  # what reading did, and to which
     blank: list[str] = field(default_factory=list)
     doubtful_names: list[str] = field(default_factory=list)  # as sentences
+    group_column: str = ""  # the manifest's column that says which images belong together
 
     def table(self) -> pd.DataFrame:
         """Classes down, domains across."""
@@ -51,6 +51,8 @@ class Audit:
         """What became of everything under the root: the totals, then each kind that is ignored."""
         totals = f"Used: {self.images:,} images. Unreadable: {len(self.unreadable):,}."
         kinds = [self._line(kind, paths) for kind, paths in _by_value(self.ignored).items()]
+        if self.group_column:
+            kinds.append(f"Images with the same {self.group_column} are kept together.")
         return [f"{totals} Ignored files and folders: {len(self.ignored):,}.", *kinds]
 
     def concerns(self) -> list[str]:
@@ -79,10 +81,10 @@ class Audit:
                 f"by {worst['shift']:.0%}. DASCL and GNNDM assume none, so read balanced accuracy."
             )
         for sets, what in (
-            (self.duplicates_across_domains, "Images in several domains, which flatter a score"),
-            (self.duplicates_across_labels, "Images under several labels"),
-            (self.duplicates_within_a_class, "Repeated images, which can flatter validation"),
-            (self.groups_across_domains, "Groups in several domains, which flatter a score"),
+            (self.duplicates_across_domains, "Copies in several domains"),
+            (self.duplicates_across_labels, "Copies under several labels"),
+            (self.duplicates_within_a_class, "Copies within a class"),
+            (self.groups_across_domains, "Groups in several domains"),
         ):
             if sets:
                 examples = (some(map(self._short, files), 3, " and ") for files in sets)
@@ -107,9 +109,10 @@ def audit(data: Domains) -> Audit:
         for domain, row in zip(data.domain_names, counts, strict=True)
     }
     shares = dict(zip(data.domain_names, counts / counts.sum(axis=1, keepdims=True), strict=True))
-    hashes, contrasts = zip(*_looks(data), strict=True)
-    is_blank = np.array(contrasts) < LEAST_CONTRAST
-    copies = [rows for rows in _sets(hashes) if not is_blank[rows[0]]]
+    is_blank = np.array(list(_contrasts(data))) < LEAST_CONTRAST
+    # A benchmark's near-copies form no units, so only its identical files are listed.
+    pictures = copies.joined(len(data.labels), data.near_copies).tolist()
+    alike = _sets(data.digests if data.is_benchmark else pictures)
     groups = [] if data.groups is None else _sets(data.groups.tolist())
 
     def varies(column: np.ndarray, rows: list[int]) -> bool:
@@ -132,10 +135,10 @@ def audit(data: Domains) -> Audit:
             for a, b in combinations(shares, 2)
         ],
         unreadable=dict(zip(data.skipped, data.skip_causes, strict=True)),
-        duplicates_across_domains=paths(rows for rows in copies if varies(data.domains, rows)),
-        duplicates_across_labels=paths(rows for rows in copies if varies(data.labels, rows)),
+        duplicates_across_domains=paths(rows for rows in alike if varies(data.domains, rows)),
+        duplicates_across_labels=paths(rows for rows in alike if varies(data.labels, rows)),
         duplicates_within_a_class=paths(
-            rows for rows in copies if not (varies(data.domains, rows) or varies(data.labels, rows))
+            rows for rows in alike if not (varies(data.domains, rows) or varies(data.labels, rows))
         ),
         groups_across_domains=paths(
             {data.domains[row]: row for row in rows}.values()
@@ -147,15 +150,15 @@ def audit(data: Domains) -> Audit:
         altered=data.altered,
         blank=[data.paths[row] for row in np.flatnonzero(is_blank)],
         doubtful_names=doubtful_names(data, counts),
+        group_column=data.group_column,
     )
 
 
-def _looks(data: Domains) -> Iterable[tuple[bytes, int]]:
-    """Each image's hash, and the range of its brightness."""
+def _contrasts(data: Domains) -> Iterable[int]:
+    """The range of each image's brightness."""
     for start in range(0, len(data.images), 1000):
         for image in np.asarray(data.images[start : start + 1000]):
-            contrast = max(np.ptp(image[..., band]) for band in range(3))
-            yield hashlib.sha256(image.data).digest(), contrast
+            yield max(np.ptp(image[..., band]) for band in range(3))
         forget_pages(data.images)
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ class ImageEntry(NamedTuple):
     group: str = ""
     split: str = ""  # the train, test or full folder that it lay in
     origin: str = ""  # the manifest's line
+    others: Mapping[str, str] = {}  # its cells in the manifest's other columns
 
 
 def check_count(count: int, source: Path) -> None:

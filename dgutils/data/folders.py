@@ -5,10 +5,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
-from dgutils.data.entries import ImageEntry, check_count, fold, some
+from dgutils.data.entries import MAX_ROWS, ImageEntry, check_count, fold, some
 from dgutils.data.images import is_image
+from dgutils.data.masks import masks_among
 from dgutils.errors import UserError
 
 __all__: list[str] = []
@@ -82,12 +84,14 @@ def essential(folders: Iterable[Levels]) -> dict[Levels, Levels]:
 
 
 def read_folder(root: Path, below: Iterable[Path]) -> list[ImageEntry]:
-    """Images that lie in the root itself, such as a README's figure, are not data."""
+    """Masks are not data, and nor are images in the root itself, such as a README's figure."""
     files: dict[Levels, list[Path]] = {}
     depth = len(root.parts)
-    for count, file in enumerate(filter(is_image, below), 1):
-        check_count(count, root)
-        if folder := file.parts[depth:-1]:
+    images = list(islice(filter(is_image, below), MAX_ROWS + 1))
+    check_count(len(images), root)
+    masks = masks_among(images)
+    for file in images:
+        if (folder := file.parts[depth:-1]) and file not in masks:
             files.setdefault(folder, []).append(file)
     layout = essential(files)
     if bare := _unlabelled_splits(layout):

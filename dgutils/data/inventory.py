@@ -7,7 +7,8 @@ from pathlib import Path
 from dgutils.data import Domains, manifests, parquet
 from dgutils.data.folders import is_clutter
 from dgutils.data.forms import ARCHIVES, KNOWN
-from dgutils.data.images import is_image
+from dgutils.data.images import SUFFIXES, is_image
+from dgutils.data.masks import masks_among
 
 __all__: list[str] = []
 
@@ -42,8 +43,11 @@ def ignored(data: Domains) -> dict[str, str]:
     found = {}
     for folder in sorted(folders):
         with suppress(OSError):  # a manifest may name a folder that is not there
-            for path in sorted(set(folder.iterdir()) - used - folders):
+            unused = sorted((inside := set(folder.iterdir())) - used - folders)
+            masks = masks_among(p for p in inside if SUFFIXES.search(p.name)) if unused else set()
+            for path in unused:
                 reason = _reason(path, root, folder in holders, bool(data.manifests))
+                reason = "segmentation masks" if path in masks else reason
                 found[f"{path}{os.sep * os.path.isdir(path)}"] = reason  # noqa: PTH112
     return found
 

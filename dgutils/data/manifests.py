@@ -23,7 +23,7 @@ OTHER_NAMES = {
 }
 TABLES = (".csv", ".tsv")
 LISTS = (".txt", ".lst", ".list")
-MAX_CELL = 300_000  # characters: details.csv has a cell with a bit for each image
+MAX_CELL = 5_000_000  # characters: details.csv has cells with a number for each image
 MAX_BYTES = 500_000_000
 LIST_LINE = re.compile(r"\s*(.+?)\s+(\d+)\s*")
 
@@ -75,21 +75,32 @@ def check_filled(rows: list[ImageEntry]) -> list[ImageEntry]:
 def read_manifest(file: Path) -> list[ImageEntry]:
     if is_split_list(file) and "domain" not in map(fold, column_names(file)):
         return read_split_lists([file])
+    return check_filled(read_entries(file, COLUMNS[:-1]))
+
+
+def read_entries(file: Path, required: Sequence[str]) -> list[ImageEntry]:
+    """A table's rows. Those of our columns that it lacks are empty."""
     rows, locate = [], Locator(file.parent)
-    for origin, found in read_table(file, COLUMNS[:-1], COLUMNS[-1:]):
-        image = locate(found["path"], origin)
-        found["path"] = found["path"] and str(image)
-        rows.append(ImageEntry(content=image, origin=origin, **found))
-    return check_filled(rows)
+    optional = [name for name in COLUMNS if name not in required]
+    for origin, cells in read_table(file, required, optional, with_others=True):
+        path, label, domain, group = (cells.pop(name, "") for name in COLUMNS)
+        image = locate(path, origin)
+        rows.append(ImageEntry(domain, label, path and str(image), image, group, "", origin, cells))
+    return rows
 
 
 def read_table(
-    file: Path, required: Sequence[str], optional: Sequence[str] = ()
+    file: Path, required: Sequence[str], optional: Sequence[str] = (), with_others: bool = False
 ) -> Iterator[tuple[str, dict[str, str]]]:
-    """Where each row stands, and its cells in the wanted columns, which are named in lower case."""
+    """Where each row stands, and its cells in the wanted columns, which are named in lower case.
+
+    `with_others` adds the other columns, under their own names.
+    """
     text = _text(file)
     start, delimiter, header = _header(text, [*required, *optional])
     columns = find_columns(file, header, required, optional)
+    others = {n.strip(): at for at, n in enumerate(header) if at not in columns.values()}
+    others = others if with_others else {}
     lines = islice(io.StringIO(text), start, None)
     csv.field_size_limit(MAX_CELL)
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), start
@@ -105,7 +116,7 @@ def read_table(
             found = {name: cells[index].strip() for name, index in columns.items()}
             is_header = all(fold(cells[at]) == fold(header[at]) for at in columns.values())
             if any(found.values()) and not is_header:
-                yield origin, found
+                yield origin, {name: cells[at].strip() for name, at in others.items()} | found
     except csv.Error as error:
         raise UserError(f"{file.name}, line {line + 1}: {error}. Is a quote left open?") from error
 
@@ -137,6 +148,11 @@ def read_split_lists(files: Sequence[Path]) -> list[ImageEntry]:
         numbers |= pairs
     if named and len(dict(numbers)) < len(numbers):
         raise UserError(f"The lists in {files[0].parent} number one class folder in two ways.")
+    above = len(os.path.commonprefix([entry[0] for entry in entries]))  # type: ignore[arg-type]
+    # An absolute path begins with folders that every image has, and which name no domain.
+    entries = [
+        (f[min(above, len(f) - 1) :] if Path(*f).is_absolute() else f, *e) for f, *e in entries
+    ]
     layout, named = essential(entry[0] for entry in entries), _one_to_one(numbers)
     return [
         ImageEntry(

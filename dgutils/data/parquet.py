@@ -27,12 +27,6 @@ def is_parquet(file: Path) -> bool:
     return file.suffix.lower() in (".parquet", ".pq")
 
 
-def column_names(file: Path) -> list[str]:
-    import pyarrow.parquet as pq
-
-    return pq.read_schema(file).names
-
-
 def read_parquet(file: Path, unpack: bool = True, layout: Layout | None = None) -> list[ImageEntry]:
     """Without `unpack` the rows have names but no content, and come at once."""
     import pyarrow as pa
@@ -54,6 +48,12 @@ def read_parquet(file: Path, unpack: bool = True, layout: Layout | None = None) 
             name: _cells(table, column, layout.classes if name == "label" else ())
             for name, column in columns.items()
         }
+        others = {
+            each.name: _cells(table, each.name, ())
+            for each in table.schema_arrow
+            if layout == Layout() and each.name not in (images, *columns.values())
+            if each.type in (pa.string(), pa.large_string()) or pa.types.is_primitive(each.type)
+        }
         for name, ours in layout.renamed.items():
             cells[name] = [ours.get(value, value) for value in cells[name]]
         folder = cache.place("unpacked", cache.content_digests([file])[0][:32] if unpack else "")
@@ -68,7 +68,8 @@ def read_parquet(file: Path, unpack: bool = True, layout: Layout | None = None) 
         image = folder / str(index) if inside else locate(name, origin)
         # Embedded images have bare names, which repeat from class to class.
         path = f"{found['domain']}/{found['label']}/{name or index}" if inside else name and image
-        rows.append(ImageEntry(path=str(path), content=image, origin=origin, **found))
+        rest = {name: values[index] for name, values in others.items()}
+        rows.append(ImageEntry(path=str(path), content=image, origin=origin, others=rest, **found))
     return check_filled(rows)
 
 

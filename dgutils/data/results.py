@@ -28,7 +28,8 @@ COLUMNS = (
 DETAILS = ("run_id", "correct", "hindsight", "search", "control")
 TRIALS = ("method", "target", "trial", "variant", "val_score", "chosen")
 _AMOUNTS = ("val_score", "accuracy", "balanced_accuracy", "auc", "seconds", "hindsight")
-_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+# A signed number, or a signed word such as -ve. Neither can call anything in a spreadsheet.
+_HARMLESS = re.compile(r"[-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[a-zA-Z]+)", re.ASCII)
 LOG_VARIABLE = "DGUTILS_RUN_LOG"
 OUT_VARIABLE = "DGUTILS_OUT"
 MODEL_VARIABLE = "DGUTILS_MODEL"
@@ -129,4 +130,4 @@ def csv_cell(value: Any, decimals: int = 4) -> Any:
         return round(value, decimals)
     # A spreadsheet would run this text as a formula.
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula and not _NUMBER.fullmatch(value) else value
+    return f"'{value}" if is_formula and not _HARMLESS.fullmatch(value) else value

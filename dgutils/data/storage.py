@@ -30,7 +30,7 @@ REBUILT = {
         f"{CACHE}/{kind}-*" for kind in ("images", "digits", "unpacked", "thumbnails")
     ],
     "Features": [f"{CACHE}/features-*"],
-    "Indexes": [f"{CACHE}/digests-*", f"{CACHE}/methods-*"],
+    "Indexes": [f"{CACHE}/digests-*", f"{CACHE}/methods-*", f"{CACHE}/signatures-*"],
 }
 DRAFTS = [f"{folder}/.draft-*" for folder in (CACHE, "runs", "derivations")]
 

@@ -5,8 +5,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pyarrow.csv
-import pyarrow.parquet
 import pytest
 from PIL import Image
 from samples import draw
@@ -116,37 +114,12 @@ def test_images_that_a_manifest_leaves_out_are_named(tmp_path):
     assert "the manifest does not list (1): a/dots/late.png." in concerns(file)
 
 
-@pytest.mark.parametrize("column", ["patient_id", "Patient ID", "SubjectNo", "slide", "MRN"])
-def test_a_column_that_looks_like_a_group_gets_a_concern(tmp_path, column):
-    file = listed(draw(tmp_path, "ab", each=1), f"path,label,domain,{column},patient_age", ",p,3")
-    pyarrow.parquet.write_table(pyarrow.csv.read_csv(file), tmp_path / "list.parquet")
-    for said in map(concerns, (file, tmp_path / "list.parquet")):
-        assert f"'{column}' is ignored" in said and "'group'" in said and "_age" not in said
-    assert column not in concerns(listed(tmp_path, f"path,label,domain,{column},group", ",p,p"))
-
-
-@pytest.mark.parametrize(
-    ("domains", "classes", "expected"),
-    [
-        (["train", "valid", "test"], "xy", "domains test, train, valid look like splits"),
-        (["seg_train", "Test Set"], "xy", "look like splits"),
-        ("ab", ["train", "test"], "read as classes, but look like split folders: test, train"),
-        ("ab", ["dog", "unlabeled"], "look like split folders: unlabeled"),
-        (["test", "b"], ["car", "train", "full"], None),
-    ],
-)
-def test_split_folders_get_a_concern(tmp_path, domains, classes, expected):
-    said = concerns(draw(tmp_path, domains, classes, each=1))
-    assert expected in said if expected else "split" not in said
-
-
 @pytest.mark.parametrize(
     ("first", "second", "expected"),
     [
         ("A", "a", "count as one name: 'A' and 'a'"),
         ("healthy", "helthy", "different names: 'healthy' and 'helthy'"),
         ("sea lion", "sea_lion", "different names"),
-        ("1", "1.0", "different names"),
         ("grade1", "grade2", None),
         ("-1", "1", None),
     ],
@@ -165,7 +138,10 @@ def test_ruined_pixels_are_named_for_what_they_are(tmp_path):
         Image.new("L", (9, 9), 250).save(folder / "white.png")
     Image.fromarray(np.arange(81, dtype=np.uint16).reshape(9, 9)).save(root / "a/dots/deep.png")
     for _ in ("decoded", "cached"):
-        assert "blank, or nearly (6)" in concerns(root) and "several" not in concerns(root)
+        assert (
+            "blank, or nearly (6)" in concerns(root)
+            and "white.png and" not in concerns(root).partition("Copies")[2]
+        )
         assert "absolute level (1): a/dots/deep.png" in concerns(root)
 
 

@@ -38,7 +38,7 @@ def test_numpy_scalars_undefined_scores_and_a_cut_line(log):
 
 
 def test_csv_has_the_promised_columns_and_no_formulas(tmp_path):
-    targets = ["=1+1", "+x", "-x", "@x", 'é, "b"\nc']
+    targets = ["=1+1", "+x(1)", "-1+1", "-ve", "@x", 'é, "b"\nc']
     results.write_csv([row(target=t, auc=None, trained=True) for t in targets], tmp_path / "r.csv")
     with (tmp_path / "r.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
@@ -46,7 +46,7 @@ def test_csv_has_the_promised_columns_and_no_formulas(tmp_path):
         "data, backbone, profile, method, variant, target, seed, val_score, accuracy, "
         "balanced_accuracy, auc, n_target, seconds, device, run_id"
     )
-    assert [r["target"] for r in rows] == ["'=1+1", "'+x", "'-x", "'@x", 'é, "b"\nc']
+    assert [r["target"] for r in rows] == ["'=1+1", "'+x(1)", "'-1+1", "-ve", "'@x", 'é, "b"\nc']
     assert rows[0]["auc"] == ""
 
 
