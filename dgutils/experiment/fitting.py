@@ -1,6 +1,7 @@
 """Training a run on its sources, and storing it. The target is neither opened nor scored here."""
 
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dgutils.augment import FIXED_POLICIES, Policy
-from dgutils.experiment import loss_inputs, reference, store
+from dgutils.experiment import loss_rules, reference, store
 from dgutils.experiment.identity import RunSpec, body_name
 from dgutils.experiment.store import Fitted, Run, stored_run
 from dgutils.methods import BUILT_IN, Registered
@@ -30,6 +31,8 @@ __all__: list[str] = []
 
 def fitted(spec: RunSpec) -> tuple[Run, Network | None]:
     """The run, from the store if it is there. If not, its network comes with it."""
+    if spec.method.adapt:  # it may refuse these sources, even if an earlier release did not
+        spec.method.adapt(spec.sources.resolve(spec.settings), spec.sources)
     run, network = stored_run(spec.identity, spec.settings.device, lambda file: _fit(spec, file))
     if store.lacks_body(run):
         store.write_body(run.record["body"], untrained(BUILT_IN["erm"], spec.settings, 2, 0))
@@ -97,8 +100,8 @@ def _fit(spec: RunSpec, checkpoint: Path) -> Fitted:
     arrays, notes, validation = {}, {}, embedded("val", network, sources.validation, base)
     if method.finish:
         known = SourceFeatures(embedded("train", network, sources.train, base), validation)
-        own = {"loss": method.finish_loss} if method.finish_loss else {}
-        with seeded(spec.seed, network.device), _watching(method):
+        with seeded(spec.seed, network.device), _checked(method, method.finish_loss) as loss:
+            own = {"loss": loss} if loss else {}
             notes = method.finish(network, known, sources, settings, **own)
         arrays["train_features"] = known.train.cpu().numpy()
     arrays |= predictions("val", network, sources.validation, validation)
@@ -125,11 +128,11 @@ def _train(
     spec: RunSpec, network: Network, policy: Policy, checkpoint: Path, snapshots: list[Weights]
 ) -> History:
     method, settings = spec.method, network.settings
-    with _watching(method):
+    with _checked(method, method.loss) as loss:
         return fit(
             network,
             spec.sources,
-            method.loss,
+            loss,
             policy,
             settings,
             spec.seed,
@@ -139,9 +142,9 @@ def _train(
         )
 
 
-def _watching(method: Method) -> AbstractContextManager[None]:
-    theirs = method.loss if isinstance(method, Registered) else method.edited
-    return loss_inputs.training(theirs) if theirs else nullcontext()
+def _checked(method: Method, loss: Callable[..., Tensor] | None) -> AbstractContextManager[Any]:
+    is_users = loss is not None and (isinstance(method, Registered) or loss is method.edited)
+    return loss_rules.checked(loss) if loss and is_users else nullcontext(loss)
 
 
 def _described(spec: RunSpec, used: Settings) -> dict[str, Any]:

@@ -7,10 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dgutils import realism
 from dgutils.data import Domains
 from dgutils.errors import UserError
-from dgutils.experiment import loss_inputs
+from dgutils.experiment import loss_inputs, loss_rules
 from dgutils.experiment.store import run_folder, short_hash
 from dgutils.methods import BUILT_IN, Registered
 from dgutils.methods.method import Method
@@ -54,11 +56,21 @@ class RunSpec:
     def images(self, domain: str) -> Images:
         return domain_images(self.data, domain, self.settings, body_name(self.settings))
 
+    def held_out(self, domain: str) -> Images:
+        """The images of a domain on which this run may be scored."""
+        images = self.images(domain)
+        if not len(images := images.take(~np.isin(images.rows, self.sources.unscored))):
+            raise UserError(
+                f"Every image of {domain} shares its {self.data.unit_name} with the training "
+                "images, so it cannot be scored. Add images of other subjects."
+            )
+        return images
+
     @cached_property
     def base(self) -> "RunSpec | None":
         """The run whose trained network this one takes over."""
         name = self.method.builds_on
-        return replace(self, method=BUILT_IN[name]) if name else None
+        return replace(self, method=self.method.edited_base or BUILT_IN[name]) if name else None
 
     @cached_property
     def reference(self) -> "RunSpec":
@@ -117,11 +129,29 @@ class RunSpec:
             identity["loss_inputs"] = inputs
         if method.edited:
             identity["loss"] = loss_inputs.whole_digest(method.edited)
+        if method.edited_base and self.base:
+            identity["base_loss"] = self.base.identity["loss"]
+        if isinstance(method, Registered) or method.edited or method.edited_base:
+            identity["loss_rules"] = loss_rules.REVISION
+        if split := self._split_digest():
+            identity["split"] = split
         if self.base:
             identity["base_revision"] = self.base.method.revision
         if self.derives_policy:
             identity["derivation"] = self.derivation_identity
         return identity
+
+    def _split_digest(self) -> str:
+        """Empty unless a limit, near-copies or shared groups change which images are used."""
+        data, limit = self.data, self.settings.image_limit
+        is_limited = limit and np.bincount(data.domains).max() > limit
+        if not (is_limited or data.near_copies.size or data.groups is not None):
+            return ""
+        sources = self.sources
+        if not (is_limited or data.near_copies.size or sources.hidden.size):
+            return ""
+        parts = sources.train.rows, sources.validation.rows, sources.unscored
+        return short_hash([rows.tolist() for rows in parts])
 
     @property
     def folder(self) -> Path:
@@ -141,8 +171,9 @@ class RunSpec:
         if isinstance(self.method, Registered):
             read = loss_inputs.plain_values(self.method.loss)
             parts += [f"{name}={value}" for name, value in read.items()]
-        if self.method.edited:
-            parts.append(f"loss=edited-{self.identity['loss'][:4]}")
+        for key in ("base_loss", "loss") if self.method.edited or self.method.edited_base else ():
+            if key in self.identity:
+                parts.append(f"{key}=edited-{self.identity[key][:4]}")
         return "; ".join(filter(None, parts))
 
     def _filled_in(self, settings: Settings) -> Settings:

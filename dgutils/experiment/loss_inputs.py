@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dgutils.data import Domains
 from dgutils.data.home import home
 
 __all__: list[str] = []
@@ -53,6 +54,18 @@ def plain_values(loss: Function) -> dict[str, object]:
     }
 
 
+def state(loss: Function) -> dict[tuple[Any, str], str]:
+    """A digest of each value that it or its helpers read, by the function and the value's name."""
+    found, functions = {}, [loss]
+    for function in functions:
+        for name, value in _inputs(function).items():
+            if inspect.isfunction(value) and not _is_library(value.__module__):
+                functions += [value] if value not in functions else []
+                value = vars(value)
+            found[function, name] = _digest(value)
+    return found
+
+
 @contextmanager
 def training(loss: Function) -> Iterator[None]:
     """What a loss changes by itself, such as a list that it logs to, does not make a new run."""
@@ -80,7 +93,7 @@ def _inputs(function: Any) -> dict[str, Any]:
     if inspect.ismethod(function):
         return _inputs(function.__func__) | {"self": function.__self__}
     if not inspect.isfunction(function):
-        return {}
+        return {} if inspect.isroutine(function) else {"self": function}
     code, found = function.__code__, outside(function)
     for name in _operands(code, "IMPORT_NAME"):
         with suppress(ImportError, ValueError):  # it is optional, or relative
@@ -172,6 +185,8 @@ def _data_stand_in(value: Any) -> Any:
             )
         case np.memmap() if value.filename and Path(value.filename).is_relative_to(home()):
             return Path(value.filename).parent.name, value.shape  # the cache's name for its content
+        case Domains():  # which gains attributes as they are first asked for
+            return value.fingerprint, value.images.shape
         case set() | frozenset():
             return sorted(value, key=repr)
         case MappingProxyType():

@@ -31,7 +31,7 @@ def scored(spec: RunSpec) -> tuple[Run, bool]:
         if is_scored(run := store.open_run(run.folder, run.device)):  # by another process
             return run, False
         started = time.perf_counter()
-        network, held_out = network or run.network(), spec.images(spec.target)
+        network, held_out = network or run.network(), spec.held_out(spec.target)
         features = embedded("target", network, held_out, base)
         arrays = predictions("target", network, held_out, features)
         scores, notes = _scores(arrays["target_probabilities"], held_out.labels), {}
@@ -55,7 +55,7 @@ def score_on_source(spec: RunSpec, domain: str, metric: str) -> float:
         run, key = store.open_run(run.folder, run.device), f"{metric} on {domain}"
         if key in (notes := run.record["notes"]):
             return notes[key]
-        network, images = network or run.network(), spec.images(domain)
+        network, images = network or run.network(), spec.held_out(domain)
         value = score(metric, network.probabilities(network.embed(images)), images.labels)
         store.add_scores(run, {"notes": notes | {key: value}}, {})
     return value

@@ -1,6 +1,7 @@
 """`Study`: what notebooks call. It turns a request into a `RunSpec`, and hands that on."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,8 @@ class Study:
     def use_loss(self, loss: Callable[..., Any], *methods: str) -> None:
         """Train these methods with your version of their loss. For gnndm, that is its VAE's.
 
-        Code that differs from the library's makes runs of its own, whose variant says so.
+        Code that differs from the library's makes runs of its own, whose variant says so. A loss
+        for ddmn also reaches gnndm, which builds on it.
         """
         for name in methods:
             own_losses.with_loss(named(name), loss)
@@ -201,8 +203,11 @@ class Study:
 
     def _method(self, name: str) -> Method:
         # Asked anew each time, since a cell that the loss calls may have been edited meanwhile.
+        method = named(name)
+        if method.builds_on in self._losses and (base := self._method(method.builds_on)).edited:
+            method = replace(method, edited_base=base)
         loss = self._losses.get(name)
-        return own_losses.with_loss(named(name), loss) if loss else named(name)
+        return own_losses.with_loss(method, loss) if loss else method
 
     def _domain(self, name: str) -> str:
         if name not in self.data.domain_names:

@@ -6,7 +6,7 @@ from scipy.stats import loguniform
 from torch import Tensor
 
 from dgutils.methods.method import Method
-from dgutils.methods.penalties import Penalised, PenalisedNetwork, comparing_sources
+from dgutils.methods.penalties import Penalised, PenalisedNetwork, comparing_sources, pairing_images
 from dgutils.network import Network
 from dgutils.training.feeding import Batch
 
@@ -45,5 +45,5 @@ CORAL = Method(
     sampler="balanced",
     control="erm+balanced",
     network=PenalisedNetwork,
-    adapt=comparing_sources,
+    adapt=lambda settings, sources: pairing_images(comparing_sources(settings, sources), sources),
 )

@@ -5,7 +5,7 @@ from scipy.stats import loguniform
 from torch import Tensor
 
 from dgutils.methods.method import Method
-from dgutils.methods.penalties import Penalised, WarmedUpNetwork, longer_warm_up
+from dgutils.methods.penalties import Penalised, WarmedUpNetwork, longer_warm_up, pairing_images
 from dgutils.network import Network
 from dgutils.settings.schema import Amount
 from dgutils.training.feeding import Batch
@@ -47,4 +47,5 @@ IRM = Method(
     sampler="balanced",
     control="erm+balanced",
     network=WarmedUpNetwork,
+    adapt=pairing_images,
 )

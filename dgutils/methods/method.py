@@ -60,6 +60,7 @@ class Method:
     builds_on: str | None = None  # take that method's trained network, and only `finish`
     finish_loss: Callable[..., Tensor] | None = None  # `finish` is then given it as `loss`
     edited: Callable[..., Tensor] | None = None  # a loss that its reader has changed
+    edited_base: "Method | None" = None  # the method that it builds on, if that one's was changed
 
     def unread(self, settings: Settings) -> set[str]:
         """The settings that cannot change its run, and so stay out of the run's id."""

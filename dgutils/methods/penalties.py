@@ -1,15 +1,16 @@
 """What the methods that add a weighted penalty share."""
 
-import warnings
 from typing import Any
 
 import torch
 from torch.nn.utils import get_total_norm
 
+from dgutils.errors import Diverged, UserError
 from dgutils.network import Network
 from dgutils.settings.profile_values import Situation
 from dgutils.settings.schema import Amount, Settings, Share
 from dgutils.sources import Sources
+from dgutils.training.loop import planned_steps
 
 __all__: list[str] = []
 
@@ -60,10 +61,30 @@ def longer_warm_up(situation: Situation) -> dict[str, Any]:
 
 
 def comparing_sources(settings: Settings, sources: Sources) -> Settings:
-    """Warn where there is little or nothing to compare."""
+    """Refuse a run with nothing to compare, which would be ERM under another name."""
     if sources.n_domains == 1:
-        warnings.warn("With one source to compare, this method is ERM.", stacklevel=2)
-    elif settings.batch_size < (needed := 2 * sources.n_domains):
-        advice = f"To compare two images of each source, set batch_size to {needed} or more."
-        warnings.warn(advice, stacklevel=2)
+        raise UserError(
+            "This method compares sources, and this run has only one, so it would be ERM. It "
+            "needs three domains, or four for a search that leaves a source out."
+        )
+    return _reaching_the_weight(settings, sources)
+
+
+def pairing_images(settings: Settings, sources: Sources) -> Settings:
+    """Refuse batches that are too small for a penalty that needs two images of a source."""
+    if settings.batch_size < (needed := 2 * sources.n_domains):
+        raise UserError(
+            "This method's penalty needs two images of each source in a batch, and has no effect "
+            f"without them. Set batch_size to {needed} or more."
+        )
+    return _reaching_the_weight(settings, sources)
+
+
+def _reaching_the_weight(settings: Settings, sources: Sources) -> Settings:
+    steps = planned_steps(settings, len(sources.train))[0]
+    if isinstance(settings, Penalised) and settings.weight_at(1 - 1 / steps) != settings.weight:
+        # As `Diverged`, it makes a search drop the trial and go on.
+        raise Diverged(
+            f"The run would end before its weight of {settings.weight:g} starts. Lower warm_up."
+        )
     return settings

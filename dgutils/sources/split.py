@@ -1,7 +1,7 @@
 """The source domains, split for training and validation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from dgutils.sources.scores import score, suitable_metric
 
 __all__: list[str] = []
 
+MOST_HIDDEN = 0.5  # of the sources, before the held-out domains must give up images too
+
 
 @dataclass(frozen=True, eq=False)
 class Sources:
@@ -22,6 +24,10 @@ class Sources:
     validation: Images
     n_classes: int
     class_names: Sequence[str] = ()
+    # Rows of the data that share a unit with both a source and a held-out domain. Those in the
+    # sources are `hidden` from training, or else those in the held-out domain are `unscored`.
+    hidden: np.ndarray = field(default_factory=lambda: np.zeros(0, int), repr=False)
+    unscored: np.ndarray = field(default_factory=lambda: np.zeros(0, int), repr=False)
 
     @property
     def n_domains(self) -> int:
@@ -57,7 +63,11 @@ def domain_images(
     index = data.domain_names.index(domain)
     rows = np.flatnonzero(data.domains == index)
     images = Images(data.images, rows, data.labels[rows], data.domains[rows])
-    images = images.sample(settings.image_limit) if settings.image_limit else images
+    if settings.image_limit:  # each class keeps its share, and at least one image
+        order = np.argsort(
+            ranks(images.labels) / np.bincount(images.labels)[images.labels], stable=True
+        )
+        images = images.take(np.sort(order[: settings.image_limit]))
     return replace(
         images, cache=FeatureCache(body, data.digests, {index: images}) if body else None
     )
@@ -66,23 +76,48 @@ def domain_images(
 def split_sources(
     data: Domains, target: str | None, settings: Settings, body: str | None = None
 ) -> Sources:
-    """Pool the named sources, or all but the target. Every method and seed gets the same split."""
+    """Pool the named sources, or all but the target. Every method and seed gets the same split.
+
+    No unit, which is a group or a set of near-copies, is in two of the training images, the
+    validation images and the scored images of the other domains.
+    """
     names = [name for name in settings.sources or data.domain_names if name != target]
     parts = [domain_images(data, name, settings) for name in names]
     rows = np.concatenate([part.rows for part in parts])
     by_index = dict(zip(map(data.domain_names.index, names), parts, strict=True))
     cache = FeatureCache(body, data.digests, by_index) if body else None
-    pooled = Images(data.images, rows, data.labels[rows], data.domains[rows], cache)
-    if data.groups is None:
-        held = np.concatenate([stratified(part.labels, settings.val_fraction) for part in parts])
+    hidden, unscored = _kept_apart(data, rows)
+    rows = rows[~np.isin(rows, hidden)]
+    pooled, units = (
+        Images(data.images, rows, data.labels[rows], data.domains[rows], cache),
+        data.units[rows],
+    )
+    if data.groups is None and len(np.unique(units)) == len(rows):
+        by_domain = (pooled.labels[pooled.domains == index] for index in np.unique(pooled.domains))
+        held = np.concatenate([stratified(labels, settings.val_fraction) for labels in by_domain])
     else:
-        held = _by_group(data.groups[rows], pooled.labels, settings.val_fraction)
+        held = _by_group(units, pooled.labels, settings.val_fraction)
     if len(np.unique(pooled.labels[~held])) < 2 or not held.any():
+        cause = ""
+        if (count := len(np.unique(units))) < len(rows) + len(hidden):
+            cause = f" Images with one {data.unit_name} stay together, which leaves {count} sets."
         raise UserError(
             f"The sources ({', '.join(names)}) have too few images: training needs two classes, "
-            "and validation at least one image."
+            f"and validation at least one image.{cause}"
         )
-    return Sources(pooled.take(~held), pooled.take(held), len(data.class_names), data.class_names)
+    train, validation = pooled.take(~held), pooled.take(held)
+    return Sources(train, validation, len(data.class_names), data.class_names, hidden, unscored)
+
+
+def _kept_apart(data: Domains, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the sources' `rows` to hide, and which rows of other domains to leave unscored."""
+    others = np.flatnonzero(~np.isin(data.domains, data.domains[rows]))
+    shared = rows[np.isin(data.units[rows], data.units[others])]
+    if len(shared) <= MOST_HIDDEN * len(rows):
+        return shared, others[:0]
+    # The same patients or objects are everywhere. Half of them train, and the rest are scored.
+    is_hidden = _by_group(data.units[shared], data.labels[shared], 0.5)
+    return shared[is_hidden], others[np.isin(data.units[others], data.units[shared[~is_hidden]])]
 
 
 def stratified(labels: np.ndarray, fraction: float) -> np.ndarray:

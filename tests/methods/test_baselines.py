@@ -241,11 +241,3 @@ def test_what_a_method_remembers_survives_an_interruption(pictures, tmp_path, mo
     with pytest.raises(KeyboardInterrupt):
         trained(interrupted, tmp_path / "checkpoint.pt")
     assert torch.equal(trained(own, tmp_path / "checkpoint.pt"), trained(own))
-
-
-def test_too_little_to_compare_is_said(pictures, new_home):
-    new_home()
-    with pytest.warns(UserWarning, match="one source"):
-        small(pictures, sources="a", steps=1).run("coral", "c")
-    with pytest.warns(UserWarning, match="batch_size to 4"):
-        small(pictures, batch_size=3, steps=1).run("dann", "c")

@@ -5,7 +5,7 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 import pytest
-from samples import draw, small
+from samples import draw, scene, small
 
 from dgutils import Study
 from dgutils.data import Domains
@@ -24,7 +24,10 @@ def test_a_group_never_spans_training_and_validation(pictures, tmp_path):
 
 
 def test_a_class_that_validation_lacks_earns_no_credit(tmp_path):
-    draw(draw(tmp_path, "abc", ["common"], each=100), "abc", ["rare"], each=1)
+    draw(tmp_path, "abc", ["common"], each=100)
+    for seed, domain in enumerate("abc"):
+        (tmp_path / domain / "rare").mkdir()
+        scene(np.random.default_rng(seed)).save(tmp_path / domain / "rare" / "0.png")
     run = (study := small(tmp_path)).run("erm", "c")
     assert not run.arrays["val_probabilities"].argmax(axis=1).any()
     assert (run.settings.metric, run.record["scores"]["val_score"]) == ("balanced_accuracy", 50)
