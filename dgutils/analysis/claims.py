@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from dgutils.analysis.arms import COMPARABLE, arm_name, arm_variant, split_variants
-from dgutils.analysis.leads import measured, rule
-from dgutils.analysis.stats import LEVEL, Interval, holm_levels
+from dgutils.analysis.arms import COMPARABLE, arm_name, arm_variant, lender_of, split_variants
+from dgutils.analysis.leads import measured, p_text, rule, with_seed_variance
+from dgutils.analysis.stats import LEVEL, Interval, holm_adjusted, holm_levels
 from dgutils.methods import BUILT_IN, SECOND_STAGES
 from dgutils.settings.schema import TRANSFORMERS
 
@@ -64,6 +64,11 @@ PRINTED = {
         ("alexnet", "gnndm", "GNNDM 2", 97.09, 65.01, 73.17, 68.22, 75.87),
     ],
 }
+# Each paper's lead is over its own ERM, which GNNDM's Table 1 calls Deep All.
+GNNDMS_ERM = {
+    ("pacs", "resnet18"): (77.65, 75.36, 95.12, 69.08),
+    ("pacs", "alexnet"): (65.96, 69.50, 89.45, 59.89),
+}
 
 
 def printed(data: str) -> pd.DataFrame:
@@ -78,7 +83,11 @@ def groups(runs: pd.DataFrame) -> dict[tuple[str, str, str], pd.DataFrame]:
     papers_first = sorted(
         grouped, key=lambda item: item[0][1] not in ("resnet18", "alexnet", "caffenet")
     )
-    return {key: _with_arms(group) for key, group in papers_first}
+    found = {key: _with_arms(group) for key, group in papers_first}
+    return {
+        key: with_seed_variance(group, SECOND_STAGES, found.get(lender_of(key)))
+        for key, group in found.items()
+    }
 
 
 def _with_arms(group: pd.DataFrame) -> pd.DataFrame:
@@ -98,13 +107,16 @@ def judge(
     level: float = LEVEL,
     lender: pd.DataFrame | None = None,
 ) -> dict[str, object]:
-    """One arm's lead over another, on the targets and seeds that both have run."""
-    if not (lead := measured(group, winner, loser, SECOND_STAGES, lender=lender)):
+    """One arm's lead over another, on the targets and seeds that both have run.
+
+    The interval is always of 95%. The verdict is that of a test at `level`.
+    """
+    if not (lead := measured(with_seed_variance(group, SECOND_STAGES, lender), winner, loser)):
         return {"Verdict": UNTESTED}
     estimate, published = lead.estimate, _published_lead(group, winner, loser, lead.targets)
     return {
         "Verdict": rule(estimate.interval(level), published),
-        "Lead": estimate.interval(level),
+        "Lead": estimate.interval(),
         "Paper's": "–" if published is None else round(published, 1),
         "Detectable": round(estimate.detectable(level), 1),
         "Over images": lead.over_images,
@@ -130,39 +142,44 @@ def _published_lead(
     data, backbone = _setting(group)
     if not set(targets) <= set(DOMAINS.get(data, ())):
         return None
-    theirs = printed(data).set_index(["Backbone", "Method"])[targets].mean(axis=1)
+    table = printed(data).set_index(["Backbone", "Method"])
+    if winner == "gnndm" and (data, backbone) in GNNDMS_ERM:
+        table.loc[(backbone, "erm"), DOMAINS[data]] = GNNDMS_ERM[data, backbone]
+    theirs = table[targets].mean(axis=1)
     if (backbone, winner) in theirs.index and (backbone, loser) in theirs.index:
         return float(theirs[backbone, winner] - theirs[backbone, loser])
     return None
 
 
 def verdicts(group: pd.DataFrame, lender: pd.DataFrame | None = None) -> pd.DataFrame:
-    """A row for each claim, in points. The three primary ones share their 5% by Holm's rule.
+    """A row for each claim, in points. The verdicts on the primary ones obey Holm's correction.
 
     On the papers' benchmarks, a claim that they make of something else is measured, but not judged.
-    Spread is the standard deviation of one seed's lead on one target. Risk is the interval's level.
-    Where no method in the group has a second seed, the spread comes from the group `lender`.
+    Spread is the standard deviation of one seed's lead on one target. Risk is the test's level.
+    Where no method in the group has a second seed, the spread is that of the same backbone's
+    `laptop` runs, if `groups` was given them, or else of the group `lender`.
     """
     data, backbone = _setting(group)
     # With nothing to augment, dascl is erm+cl under another name, and tests none of its claims.
     group = group[~((group["method"] == "dascl") & group.apply(_sees_one_view, axis=1))]
     primary = [claim for claim in CLAIMS if claim.primary]
     alone = (judge(group, claim.winner, claim.loser, lender=lender) for claim in primary)
-    p_values = pd.DataFrame({"p": 1} | row for row in alone)["p"]
-    levels = dict(zip(primary, holm_levels(list(p_values)), strict=True))
+    p_values = list(pd.DataFrame({"p": 1} | row for row in alone)["p"].fillna(1))
+    levels = dict(zip(primary, holm_levels(p_values), strict=True))
+    adjusted = dict(zip(primary, map(p_text, holm_adjusted(p_values)), strict=True))
     rows = []
     for claim in CLAIMS:
         row = judge(group, claim.winner, claim.loser, levels.get(claim, LEVEL), lender)
         if "Lead" in row and data in DOMAINS and claim.only_for.lower() not in ("", backbone):
             row["Verdict"] = f"{UNJUDGED}: about {claim.only_for}"
-        rows.append({"Claim": claim.text} | row)
+        rows.append({"Claim": claim.text, "Holm's p": adjusted.get(claim, "–")} | row)
     columns = ["Claim", "Verdict", "Lead", "Paper's", "Detectable", "Over images", "Over seeds"]
-    columns += ["Targets", "Seeds", "Means", "Spread", "Risk"]
+    columns += ["Targets", "Seeds", "Means", "Spread", "Risk", "Holm's p"]
     return pd.DataFrame(rows).reindex(columns=columns)
 
 
 def widest(verdict: pd.Series) -> Interval:
-    """The interval that a verdict rests on, which covers both images and seeds."""
+    """A verdict's 95% interval, which covers both images and seeds."""
     return verdict["Lead"]
 
 

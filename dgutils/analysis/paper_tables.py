@@ -6,18 +6,17 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from dgutils.analysis.arms import arm_name
+from dgutils.analysis.arms import arm_name, lender_of
 from dgutils.analysis.score_tables import METRICS, Comparison, Line
 from dgutils.analysis.table_files import write_table
-from dgutils.data.results import unpack
 from dgutils.settings.search_plan import SELECTIONS
 
 __all__: list[str] = []
 
 ON_LEADS = (
     "Each lead is over the ERM that is trained as the method is, and is paired over the targets "
-    "and seeds that both have run. The intervals share one 5% risk by Holm's rule. "
-    "Supported means that one lies above zero, and reversed below. "
+    "and seeds that both have run. Its interval is of 95%. "
+    "A lead is supported, or reversed, if its p-value is below 0.05 after Holm's correction. "
     "Detectable is the least true lead that these runs would support four times in five. "
     "Means are the method's and ERM's, over those runs."
 )
@@ -35,12 +34,12 @@ class Written(NamedTuple):
 def write_tables(
     groups: Sequence[Comparison], folder: Path, second_stages: Collection[str], name: str
 ) -> list[Written]:
-    written = []
-    for group in groups:
+    written, by_key = [], {(each.data, each.backbone, each.profile): each for each in groups}
+    for key, group in by_key.items():
         own = name if len(groups) == 1 else f"{name}-{group.data}-{group.backbone}-{group.profile}"
         rows, bold = _scores(group)
         files = [write_table(rows, folder, own, _caption(group), bold)]
-        if leads := against_erm(group, second_stages):
+        if leads := against_erm(group, second_stages, by_key.get(lender_of(key), group)):
             caption = f"{METRICS[group.metric]} against ERM on {group.data}, in points. {ON_LEADS}"
             files.append(write_table(leads, folder, f"{own}-against-erm", caption))
         written.append(Written(files, leads))
@@ -96,7 +95,9 @@ def _selection(search: str) -> str:
     )
 
 
-def against_erm(group: Comparison, second_stages: Collection[str]) -> list[list[str]]:
+def against_erm(
+    group: Comparison, second_stages: Collection[str], lender: Comparison
+) -> list[list[str]]:
     """Each line against its matching ERM, at the settings nearest its own. Empty without ERMs."""
     pairs = [(line, erm) for line in group.lines if (erm := _baseline(line, group.lines))]
     present = {line.method for line in group.lines}
@@ -105,18 +106,18 @@ def against_erm(group: Comparison, second_stages: Collection[str]) -> list[list[
         return []
     import pandas as pd  # a batch that has nothing to compare does not wait for these
 
-    from dgutils.analysis.leads import judged_together, measured
+    from dgutils.analysis.leads import judged_together, measured, with_seed_variance
 
-    runs = pd.DataFrame(group.runs)
-    runs["arm"] = list(map(arm_name, runs["method"], runs["variant"]))
-    runs["correct"] = [
-        unpack(bits, count) if isinstance(bits, str) else bits
-        for bits, count in ((run.get("correct"), run["n_target"]) for run in group.runs)
-    ]
+    runs, lent = (
+        pd.DataFrame(run | {"arm": arm_name(run["method"], run["variant"])} for run in each.runs)
+        for each in (group, lender)
+    )
+    runs = runs.assign(variant=f"metric={group.metric}")  # the lines' names have lost it
+    runs = with_seed_variance(runs, second_stages, lent)
     leads = {}
     for line, erm in pairs:
         ours, theirs = (arm_name(each.method, each.variant) for each in (line, erm))
-        if lead := measured(runs, ours, theirs, second_stages, group.metric):
+        if lead := measured(runs, ours, theirs):
             leads[ours] = lead
     rows = judged_together(leads)
     for line in unmatched:

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
 
-from dgutils.analysis.arms import COMPARABLE, arm_variant, split_variants
+from dgutils.analysis.arms import COMPARABLE, arm_variant, metric_of, split_variants
 from dgutils.data.results import ResultRow
 from dgutils.settings.run_plan import RunPlan
 
@@ -83,10 +83,10 @@ def summary(scores: Sequence[float]) -> tuple[str, str]:
 
 def _metrics(runs: list[ResultRow]) -> list[str]:
     gaps = [abs(run["accuracy"] - (run["balanced_accuracy"] or 0)) for run in runs]
-    by_auc = any("metric=auc" in run["variant"] for run in runs)
-    if max(gaps) < OTHER_STORY and not by_auc:
-        return ["accuracy"]
-    names = reversed(METRICS) if by_auc else METRICS
+    first = metric_of(runs)
+    if max(gaps) < OTHER_STORY and first == "accuracy":
+        return [first]
+    names = dict.fromkeys([first, *METRICS])
     return [name for name in names if any(run[name] is not None for run in runs)]
 
 

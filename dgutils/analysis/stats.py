@@ -1,26 +1,25 @@
 """Intervals for two kinds of chance: which seed trained a model, and which images tested it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from dgutils.data.contributions import contributions
+
 __all__ = [
     "Estimate",
     "Interval",
     "auc_interval",
-    "borrowed_interval",
+    "difference",
     "paired_bootstrap",
     "pooled",
     "signed",
     "t_interval",
 ]
 
-RESAMPLES = 2000
-BLOCK = 2**16  # images resampled at once: enough to be quick, and few enough for any memory
-TAILS = 2.5, 97.5
 LEVEL, POWER = 0.05, 0.8
 
 
@@ -64,20 +63,77 @@ class Estimate(NamedTuple):
         return float(stats.t.isf([level / 2, 1 - POWER], self.freedom).sum()) * self.error
 
     def plus(self, other: Interval) -> "Estimate":
-        """With the chance behind a bootstrap's interval added. The freedom is Satterthwaite's."""
+        """With the independent error behind another 95% interval added."""
         added = (other.high - other.low) / 2 / stats.norm.isf(LEVEL / 2)
-        error = float(np.hypot(self.error, added))
-        freedom = self.freedom * (error / self.error) ** 4 if self.error else np.inf
-        return Estimate(self.mean, error, freedom)
+        return from_variances(self.mean, [self.error**2, added**2], [self.freedom, np.inf])
+
+
+def from_variances(mean: float, variances: ArrayLike, freedoms: ArrayLike) -> Estimate:
+    """An estimate whose errors are independent. Its degrees of freedom are Satterthwaite's."""
+    total, doubt = np.sum(variances), np.sum(np.square(variances) / np.asarray(freedoms))
+    return Estimate(
+        float(mean), float(np.sqrt(total)), float(total**2 / doubt) if doubt else np.inf
+    )
 
 
 def pooled(leads: Sequence[ArrayLike]) -> Estimate:
-    """The mean over targets, each with a lead for each of its seeds. They share one variance."""
+    """The mean over targets, given each target's values for two seeds or more.
+
+    Each target has its own variance, as in Welch's test: sketches vary far more than photos.
+    """
     each = [np.asarray(target, float) for target in leads]
-    freedom = sum(len(target) - 1 for target in each)
-    variance = sum(len(target) * target.var() for target in each) / freedom
-    error = np.sqrt(sum(variance / len(target) for target in each)) / len(each)
-    return Estimate(float(np.mean([target.mean() for target in each])), float(error), freedom)
+    variances = [target.var(ddof=1) / len(target) / len(each) ** 2 for target in each]
+    mean = np.mean([target.mean() for target in each])
+    return from_variances(float(mean), variances, [len(target) - 1 for target in each])
+
+
+def over_images(values: Sequence[ArrayLike], groups: Sequence[ArrayLike] | None = None) -> Estimate:
+    """The mean over targets of a number for each image, and how other test images would move it.
+
+    `groups` numbers each target's images. Those with one number, in any target, are drawn together.
+    The error is the one that a bootstrap tends to, with a correction for few or unequal groups.
+    """
+    each = [np.asarray(target, float) for target in values]
+    mean = float(np.mean([target.mean() for target in each]))
+    edges = np.cumsum([0, *map(len, each)])
+    numbers = np.arange(edges[-1]) if groups is None else np.concatenate(groups)
+    names, numbers = np.unique(numbers, return_inverse=True)
+    pulls, weights = np.zeros((2, len(names)))
+    for target, own in zip(each, np.split(numbers, edges[1:-1]), strict=True):
+        shares = np.bincount(own, minlength=len(names)) / len(own)
+        if shares.max() == 1:  # one patient says nothing of how patients differ
+            return Estimate(mean, np.nan)
+        pulls += (
+            np.bincount(own, target - target.mean(), len(names)) / len(own) / (1 - shares) ** 0.5
+        )
+        weights += shares
+    freedom = np.sum(weights**2) ** 3 / np.sum(weights**3) ** 2  # fewer where large groups dominate
+    return Estimate(mean, float(np.linalg.norm(pulls)) / len(each), max(float(freedom) - 1, 1))
+
+
+def difference(
+    values: Sequence[np.ndarray],
+    groups: Sequence[ArrayLike] | None = None,
+    over_seeds: Estimate | None = None,
+) -> Estimate:
+    """The mean over targets of one method's score less another's, over both seeds and images.
+
+    `values` has an array for each target, of seeds × images. `groups` is as in `over_images`.
+    Where a target has one seed, the seeds' error is `over_seeds`, or else it is left out.
+    """
+    images = over_images([target.mean(axis=0) for target in values], groups)
+    twice = 0.0
+    if min(map(len, values)) > 1:
+        over_seeds = pooled([target.mean(axis=1) for target in values])
+        # Which images a seed happens to get right is part of both errors, and must count once.
+        for at, target in enumerate(values):
+            own = None if groups is None else [groups[at]]
+            errors = [over_images([seed], own).error for seed in target - target.mean(axis=0)]
+            twice += np.mean(np.square(errors)) / (len(target) - 1) / len(values) ** 2
+    if over_seeds is None:
+        return images
+    variances = [np.maximum(images.error**2 - twice, 0), over_seeds.error**2]
+    return from_variances(images.mean, variances, [images.freedom, over_seeds.freedom])
 
 
 def holm_levels(p_values: Sequence[float]) -> list[float]:
@@ -89,6 +145,13 @@ def holm_levels(p_values: Sequence[float]) -> list[float]:
     return levels
 
 
+def holm_adjusted(p_values: Sequence[float]) -> list[float]:
+    """The p-values after Holm's correction. A test passes if its own is below 0.05."""
+    order = np.argsort(p_values, kind="stable")
+    scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
+    return np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)].tolist()
+
+
 def t_interval(scores: ArrayLike) -> Interval:
     """Of the mean over seeds. One seed gives no interval."""
     values = np.asarray(scores, float)
@@ -97,94 +160,30 @@ def t_interval(scores: ArrayLike) -> Interval:
     return Interval(mean, float(mean - half), float(mean + half))
 
 
-def borrowed_interval(lead: float, variances: ArrayLike, freedom: int) -> Interval:
-    """Of one seed's lead, averaged over targets whose variances over seeds other runs have shown.
-
-    Both methods vary, hence the 2. `freedom` is the degrees of freedom behind each variance.
-    """
-    each = np.asarray(variances, float)
-    return Estimate(lead, float(np.sqrt(2 * each.sum()) / len(each)), freedom).interval()
-
-
-def paired_bootstrap(differences: Iterable[ArrayLike], seed: int = 0) -> Interval:
-    """Of the mean over strata, such as targets, of each stratum's mean difference.
-
-    A stratum holds one number for each image: one method's score on it, less the other's.
-    """
-    random, means, resampled = np.random.default_rng(seed), [], []
-    for stratum in differences:
-        # Few values occur, so drawing how often each does is far quicker than drawing images.
-        values, counts = np.unique(np.asarray(stratum, float), return_counts=True)
-        shares = counts / counts.sum()
-        means.append(shares @ values)
-        resampled.append(
-            random.multinomial(counts.sum(), shares, RESAMPLES) @ values / counts.sum()
-        )
-    return _percentiles(np.mean(means), np.mean(resampled, axis=0))
+def paired_bootstrap(
+    differences: Iterable[ArrayLike], groups: Sequence[ArrayLike] | None = None
+) -> Interval:
+    """The interval of `over_images`, for one method's score on each image less another's."""
+    return over_images(list(differences), groups).interval()
 
 
 def auc_interval(
     positive: Sequence[np.ndarray],
     scores: Sequence[np.ndarray],
     less: Sequence[np.ndarray] | None = None,
-    seed: int = 0,
+    groups: Sequence[ArrayLike] | None = None,
 ) -> Interval:
     """Of the AUC in percent, averaged over targets; with `less`, of the paired difference.
 
     Each argument has an entry for each target. Scores are for each image, or seeds × images.
-    Positives and negatives are resampled apart, so that every resample has both.
     """
-    random = np.random.default_rng(seed)
-    areas = []
-    for index, truth in enumerate(positive):
-        if truth.all() or not truth.any():
-            return Interval(np.nan, np.nan, np.nan)
-        signed = [(1, np.atleast_2d(scores[index]))]
-        if less is not None:
-            signed.append((-1, np.atleast_2d(less[index])))
-        rankings = [
-            (100 * sign / len(seeds), _Ranking.of(seed_scores, truth))
-            for sign, seeds in signed
-            for seed_scores in seeds
+
+    def by_image(targets: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [
+            np.array([contributions("auc", np.c_[-s, s], truth * 1) for s in np.atleast_2d(seeds)])
+            for truth, seeds in zip(positive, targets, strict=True)
         ]
-        sizes = int(truth.sum()), int((~truth).sum())
-        own = []
-        for counts in _resamples(sizes, random):
-            own.append(sum(share * ranking.auc(*counts) for share, ranking in rankings))
-        areas.append(np.hstack(own))
-    mean = np.mean(areas, axis=0)
-    return _percentiles(mean[0], mean[1:])
 
-
-def _resamples(sizes: Sequence[int], random: np.random.Generator) -> Iterator[list[np.ndarray]]:
-    """Blocks of resamples × images, of how often each was drawn. The first is the sample itself."""
-    yield [np.ones((1, n), int) for n in sizes]
-    step = max(1, BLOCK // sum(sizes))
-    for start in range(0, RESAMPLES, step):
-        rows = np.arange(min(step, RESAMPLES - start))[:, None]
-        drawn = (random.integers(n, size=(len(rows), n)) + n * rows for n in sizes)
-        yield [np.bincount(d.ravel(), minlength=d.size).reshape(d.shape) for d in drawn]
-
-
-class _Ranking(NamedTuple):
-    """One sort, after which any resample's AUC takes linear time."""
-
-    order: np.ndarray  # of the negatives, by score
-    below: np.ndarray  # for each positive, how many negatives score less
-    not_above: np.ndarray
-
-    @classmethod
-    def of(cls, scores: np.ndarray, truth: np.ndarray) -> "_Ranking":
-        order = np.argsort(scores[~truth])
-        ranked, own = scores[~truth][order], scores[truth]
-        return cls(order, ranked.searchsorted(own, "left"), ranked.searchsorted(own, "right"))
-
-    def auc(self, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-        """Of each resample, given how often each image was drawn. A tie is half a win."""
-        running = np.pad(negatives.take(self.order, axis=1).cumsum(axis=1), ((0, 0), (1, 0)))
-        beaten = running.take(self.below, axis=1) + running.take(self.not_above, axis=1)
-        return (positives * beaten).sum(axis=1) / (2 * positives.shape[1] * negatives.shape[1])
-
-
-def _percentiles(estimate: ArrayLike, resampled: np.ndarray) -> Interval:
-    return Interval(float(np.asarray(estimate)), *np.percentile(resampled, TAILS).tolist())
+    if less is None:
+        return Interval(*np.clip(difference(by_image(scores), groups).interval(), 0, 100).tolist())
+    return difference(list(map(np.subtract, by_image(scores), by_image(less))), groups).interval()

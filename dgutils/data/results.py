@@ -1,10 +1,12 @@
 """The rows of results.csv, and how they get from a notebook's kernel to the batch."""
 
+import base64
 import csv
 import io
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,8 +26,11 @@ COLUMNS = (
     "accuracy", "balanced_accuracy", "auc", "n_target", "seconds", "device", "run_id",
 )  # fmt: skip
 # details.csv: which target images each run got right, the gain of selecting on the target, the
-# search that chose its settings, and the ERM to compare it with.
-DETAILS = ("run_id", "correct", "hindsight", "search", "control")
+# search that chose its settings, the ERM to compare it with, and the metric that chose its
+# checkpoint. Then, for each target image, what intervals need: its label, its group if any are
+# shared, and its contribution to the AUC if there are two classes or that is the metric.
+BY_IMAGE = {"labels": "<i4", "groups": "<i4", "auc_by_image": "<f4"}
+DETAILS = ("run_id", "correct", "hindsight", "search", "control", "metric", *BY_IMAGE)
 TRIALS = ("method", "target", "trial", "variant", "val_score", "chosen")
 _AMOUNTS = ("val_score", "accuracy", "balanced_accuracy", "auc", "seconds", "hindsight")
 # A signed number, or a signed word such as -ve. Neither can call anything in a spreadsheet.
@@ -123,6 +128,23 @@ def pack(correct: np.ndarray) -> str:
 
 def unpack(text: str, count: int) -> np.ndarray:
     return np.unpackbits(np.frombuffer(bytes.fromhex(text[1:]), np.uint8), count=count) > 0
+
+
+def pack_numbers(column: str, values: np.ndarray) -> str:
+    """A cell for one of the columns `BY_IMAGE`."""
+    return "z" + base64.b64encode(zlib.compress(values.astype(BY_IMAGE[column]).data)).decode()
+
+
+def by_image(row: Mapping[str, Any], column: str) -> np.ndarray | None:
+    """`correct` or a column `BY_IMAGE`, as an array. None if the row lacks it."""
+    if not (isinstance(cell := row.get(column), str) and cell):
+        return cell if isinstance(cell, np.ndarray) else None
+    if column == "correct":
+        return unpack(cell, row["n_target"])
+    try:
+        return np.frombuffer(zlib.decompress(base64.b64decode(cell[1:])), BY_IMAGE[column])
+    except (ValueError, zlib.error):
+        raise UserError(f"The details of run {row['run_id']} are damaged in '{column}'.") from None
 
 
 def csv_cell(value: Any, decimals: int = 4) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dgutils.data import results
+from dgutils.data.contributions import contributions
 from dgutils.data.home import locked
 from dgutils.experiment import store
 from dgutils.experiment.fitting import embedded, fitted, predictions
@@ -85,7 +86,19 @@ def result_row(spec: RunSpec, run: Run) -> results.ResultRow:
         "device": run.record["device"],
         "run_id": run.id,
         "control": spec.control,
+        "metric": run.record["settings"]["metric"],
+        **{name: results.pack_numbers(name, each) for name, each in _by_image(spec, run).items()},
     }
+
+
+def _by_image(spec: RunSpec, run: Run) -> dict[str, np.ndarray]:
+    labels, units = run.arrays["target_labels"], spec.data.units
+    found = {"labels": labels}
+    if units.max() + 1 < len(units):
+        found["groups"] = units[run.arrays["target_rows"]]
+    if len(spec.data.class_names) == 2 or run.record["settings"]["metric"] == "auc":
+        found["auc_by_image"] = contributions("auc", run.arrays["target_probabilities"], labels)
+    return found
 
 
 def _scores(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]:

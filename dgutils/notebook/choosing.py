@@ -14,30 +14,28 @@ __all__: list[str] = []
 def gain(
     study: "Study | Rehearsal", method: str, over: str, metric: str = "accuracy"
 ) -> "Interval":
-    """One method's lead over another, in points, with a paired bootstrap over target images."""
-    from dgutils.analysis.stats import auc_interval, paired_bootstrap
+    """One method's lead over another, in points of `metric`, with its 95% interval.
+
+    The interval covers the held-out images, by group, and the seeds if there are several.
+    """
+    from dgutils.analysis.stats import difference
+    from dgutils.data.contributions import contributions
     from dgutils.experiment import Rehearsal
 
-    def stacked(name: str, part: str) -> list[np.ndarray]:
+    values, groups = [], []
+    for target in study.members() if isinstance(study, Rehearsal) else study.targets:
         if isinstance(study, Rehearsal):
-            whole = study.labels[None] if part == "labels" else study.probabilities[name]
-            return [whole[:, own] for own in study.members().values()]
-        runs = ([study.run(name, target, seed) for seed in study.seeds] for target in study.targets)
-        return [np.array([run.arrays[f"target_{part}"] for run in seeds]) for seeds in runs]
-
-    labels = [seeds[0] for seeds in stacked(method, "labels")]
-    ours, theirs = (stacked(name, "probabilities") for name in (method, over))
-    if metric == "auc":
-        scores = [each[..., 1] for each in ours], [each[..., 1] for each in theirs]
-        return auc_interval([truth == 1 for truth in labels], *scores)
-    strata = []
-    for truth, first, second in zip(labels, ours, theirs, strict=True):
-        lead = 100 * ((first.argmax(2) == truth).mean(0) - (second.argmax(2) == truth).mean(0))
-        parts = [lead] if metric == "accuracy" else [lead[truth == c] for c in np.unique(truth)]
-        strata.append(parts)
-    # Each target counts the same, however many classes it has.
-    share = sum(map(len, strata)) / len(strata)
-    return paired_bootstrap(part * share / len(parts) for parts in strata for part in parts)
+            own = study.members()[target]
+            labels, units = study.labels[own], study.units[own]
+            arms = [list(study.probabilities[name][:, own]) for name in (method, over)]
+        else:
+            runs = [[study.run(name, target, s) for s in study.seeds] for name in (method, over)]
+            first = runs[0][0].arrays
+            labels, units = first["target_labels"], study.data.units[first["target_rows"]]
+            arms = [[run.arrays["target_probabilities"] for run in seeds] for seeds in runs]
+        values.append(np.subtract(*([contributions(metric, p, labels) for p in a] for a in arms)))
+        groups.append(units)
+    return difference(values, groups).interval()
 
 
 def contenders(study: "Study", rehearsal: "Rehearsal") -> list[str]:

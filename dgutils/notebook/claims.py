@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import pandas as pd
 from matplotlib.figure import Figure
 
+from dgutils.analysis.arms import metric_of
 from dgutils.analysis.claims import CLAIMS, DOMAINS, groups, judge, printed, rule, verdicts, widest
-from dgutils.analysis.leads import judged_together, measured
+from dgutils.analysis.leads import judged_together, measured, with_seed_variance
 from dgutils.analysis.stats import t_interval
 from dgutils.methods import BUILT_IN, SECOND_STAGES
 from dgutils.notebook import plots
@@ -20,6 +21,7 @@ __all__ = [
     "glossary",
     "groups",
     "judge",
+    "metric",
     "printed",
     "rule",
     "scores",
@@ -40,14 +42,19 @@ def title(data: str, backbone: str, profile: str) -> str:
     return f"{data.upper() if data in DOMAINS else data} with {backbone}, {profile} profile"
 
 
+def metric(group: pd.DataFrame) -> str:
+    """The column by which a group's runs are compared: accuracy, unless a class is rare."""
+    return metric_of(group.to_dict("records"))
+
+
 def scores(group: pd.DataFrame) -> pd.DataFrame:
-    """Each arm's accuracy on each target, as text, with the interval over seeds.
+    """Each arm's `metric` on each target, as text, with the interval over seeds.
 
     Average and Worst are of the row's cells. The former has an interval if they share their seeds.
     """
     targets, rows = sorted(group["target"].unique()), []
     for arm, own in group.groupby("arm", sort=False):
-        by_seed = own.pivot(index="seed", columns="target", values="accuracy")
+        by_seed = own.pivot(index="seed", columns="target", values=metric(group))
         cells = [str(t_interval(by_seed[t].dropna())) if t in by_seed else "–" for t in targets]
         whole, overall = by_seed.reindex(columns=targets), ["–", "–"]
         if (means := whole.mean()).notna().all():
@@ -60,7 +67,8 @@ def scores(group: pd.DataFrame) -> pd.DataFrame:
 
 def brief(found: pd.DataFrame) -> pd.DataFrame:
     """The `verdicts` on the claims that were tested, as text, each lead beside its two means."""
-    columns = ["Claim", "Verdict", "Lead", "Means", "Paper's", "Detectable", "Targets", "Seeds"]
+    columns = ["Claim", "Verdict", "Lead", "Means", "Paper's", "Holm's p", "Detectable"]
+    columns += ["Targets", "Seeds"]
     shown = found.dropna()[columns].map(str)
     for place, verdict in shown["Verdict"].items():
         if ": " in verdict:  # the reason moves to the claim, which can wrap on a phone
@@ -70,9 +78,10 @@ def brief(found: pd.DataFrame) -> pd.DataFrame:
 
 
 def against_erm(group: pd.DataFrame, arms: Iterable[str]) -> pd.DataFrame:
-    """Each arm's lead over its matching ERM, and its verdict, sharing a 5% risk by Holm's rule."""
+    """Each arm's lead over its matching ERM, and its verdict after Holm's correction."""
     controls = group.set_index("arm").get("control", pd.Series()).dropna().to_dict()
-    leads = {arm: measured(group, arm, controls.get(arm) or "erm", SECOND_STAGES) for arm in arms}
+    group = with_seed_variance(group, SECOND_STAGES)
+    leads = {arm: measured(group, arm, controls.get(arm) or "erm") for arm in arms}
     head, *rows = judged_together({arm: lead for arm, lead in leads.items() if lead})
     return pd.DataFrame(rows, columns=head)
 

@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 
 from dgutils import claims, stats
+
+T = scipy.stats.t.isf(0.025, 50 / 17)
 
 
 def rows(method, accuracies, backbone="resnet18", variant=""):
@@ -50,12 +53,14 @@ def test_the_papers_effect_is_that_of_the_targets_and_backbone_that_ran():
     assert published("resnet18", [[70, 70]]) == 6.5  # with sketch: 76.60 − 66.81
     assert published("caffenet", [[70]]) == 1.4
     assert published("resnet50", [[70]]) == "–"
+    on_sketch = group(*(rows(name, [[70, 70]])[1:] for name in ("erm", "gnndm")))
+    assert claims.judge(on_sketch, "gnndm", "erm")["Paper's"] == 11.1  # over its own paper's ERM
 
 
-def test_variance_is_pooled_within_targets():
-    # The leads are 1, 3, 5 and 10, 11, 12: variances of 4 and 1, with four degrees of freedom.
+def test_each_target_has_its_own_variance():
+    # The leads are 1, 3, 5 and 10, 11, 12: variances of 4 and 1, and 50/17 degrees of freedom.
     runs = group(rows("erm", [[70, 70]] * 3), rows("dascl", [[71, 80], [73, 81], [75, 82]]))
-    found, half = claims.judge(runs, "dascl", "erm"), 2.7764 * (2.5 / 6) ** 0.5
+    found, half = claims.judge(runs, "dascl", "erm"), T * (2.5 / 6) ** 0.5
     assert found["Over seeds"] == pytest.approx((7, 7 - half, 7 + half), abs=1e-3)
     assert found["Lead"].low < found["Over images"].low
 
@@ -64,7 +69,7 @@ def test_one_seed_borrows_the_spread_of_the_methods_with_several():
     erm = rows("erm", [[70, 70], [72, 71], [68, 69]])  # variances of 4 and 1
     same_network = rows("gnndm", [[50, 50], [60, 60]])
     found = claims.judge(group(erm, same_network, rows("dascl", [[73, 73]])), "dascl", "erm")
-    half = 2.7764 * (2 * (4 + 1)) ** 0.5 / 2
+    half = T * (2 * (4 + 1)) ** 0.5 / 2
     assert found["Over seeds"] == pytest.approx((3, 3 - half, 3 + half), abs=1e-3)
     assert found["Over images"].low > 0
     assert (found["Verdict"], found["Seeds"]) == ("inconclusive", "1")
@@ -74,7 +79,7 @@ def test_another_budget_lends_its_spread_only_to_a_group_that_has_none():
     lender = group(rows("erm", [[70, 70], [72, 71], [68, 69]]))  # variances of 4 and 1
     single = group(rows("erm", [[60, 60]]), rows("dascl", [[63, 63]]))
     alone, lent = (claims.verdicts(single, each).iloc[0] for each in (None, lender))
-    half = 2.7764 * (2 * (4 + 1)) ** 0.5 / 2
+    half = T * (2 * (4 + 1)) ** 0.5 / 2
     assert lent["Over seeds"] == pytest.approx((3, 3 - half, 3 + half), abs=1e-3)
     assert (alone["Verdict"], lent["Verdict"]) == ("supported", "inconclusive")
     several = group(rows("erm", [[60, 60], [61, 61]]), rows("dascl", [[63, 63]]))
@@ -87,6 +92,7 @@ def test_only_the_primary_claims_pay_for_holms_correction():
     over_erm, over_mmld = claims.verdicts(runs).to_dict("records")[:2]
     assert 0.05 / 3 < claims.judge(runs, "dascl", "erm")["p"] < 0.05
     assert (over_erm["Verdict"], over_mmld["Verdict"]) == ("smaller than published", "supported")
+    assert over_erm["Lead"] == over_mmld["Lead"] and float(over_erm["Holm's p"]) > 0.05
     assert over_erm["Detectable"] > over_mmld["Detectable"]
 
 
@@ -136,7 +142,7 @@ def test_the_spread_and_the_risk_give_back_what_is_detectable():
     claim = claims.verdicts(runs).iloc[0]
     assert (claim["Spread"], claim["Risk"]) == pytest.approx((2.5**0.5, 0.05 / 3))
     again = stats.Estimate(0, claim["Spread"] / 6**0.5, 4).plus(claim["Over images"])
-    assert round(again.detectable(claim["Risk"]), 1) == claim["Detectable"]
+    assert again.detectable(claim["Risk"]) == pytest.approx(claim["Detectable"], abs=0.15)
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from samples import compiled
+from samples import compiled, draw, small
 
-from dgutils import notebook
+from dgutils import claims, notebook
 from dgutils.data.results import OUT_VARIABLE, pack
 
 
@@ -89,6 +89,28 @@ def test_where_auc_chose_the_checkpoints_it_is_what_is_compared(tables):
     leads = saved(by_auc("erm", [60, 61, 62]), by_auc("mine", [70, 72, 74]))
     assert list(leads.loc["mine"][:2]) == ["11.0 [8.5, 13.5]", "supported"]
     assert r"\caption{AUC" in (tables / "t.tex").read_text("utf-8")
+
+
+def test_a_rare_class_gives_every_table_and_verdict_the_same_difference_in_auc(tmp_path):
+    data = draw(draw(tmp_path / "d", "ab", ["no"], each=90), "ab", ["no", "yes"], each=22)
+    study = small(data, image_limit=None, steps=2, lr=1e-5, policy="none", contrastive_weight=5)
+    study.seeds = (0, 1)
+    results = study.compare(["erm", "dascl"])
+    expected, [group] = notebook.gain(study, "dascl", "erm", "auc"), claims.groups(results).values()
+    judged = claims.judge(group, *group["arm"].unique()[::-1])
+    assert judged["Lead"] == pytest.approx(expected, abs=1e-3)
+    assert judged["Means"].endswith(f"{results.groupby('method')['auc'].mean()['erm']:.2f}")
+    assert notebook.save_comparison(results)["Lead over ERM"][0] == str(judged["Lead"])
+
+
+def test_long_runs_with_one_seed_have_one_interval_on_the_page_and_in_the_files():
+    short = [run | {"profile": "laptop"} for run in ERM]
+    runs = pd.DataFrame(short + rows("erm", {"a": [60]}) + rows("dascl", {"a": [64]}))
+    group = claims.groups(runs)["pets", "resnet18", "paper"]
+    page = claims.verdicts(group)["Lead"][0]
+    assert page.high - page.low > 10
+    for given in (runs, group):
+        assert notebook.save_comparison(given)["Lead over ERM"][0] == str(page)
 
 
 def test_awkward_names_and_missing_runs_compile(tables):

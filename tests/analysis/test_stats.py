@@ -9,6 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from dgutils.analysis import stats
 from dgutils.analysis.distances import a_distance
+from dgutils.data.contributions import contributions
+from dgutils.sources.scores import score
 
 
 @pytest.fixture
@@ -60,8 +62,7 @@ def test_the_auc_interval_is_scipys(random):
     assert str(stats.auc_interval([truth[:5]], [scores[:5]])) == "–"
 
 
-def test_the_auc_interval_takes_memory_in_proportion_to_the_images(random, monkeypatch):
-    monkeypatch.setattr(stats, "RESAMPLES", 5)
+def test_the_auc_interval_takes_memory_in_proportion_to_the_images(random):
     truth = np.arange(6000) % 2 == 0
     ours, theirs = (random.normal(size=(2, 2, 6000)) + truth).round(1)
     tracemalloc.start()
@@ -75,8 +76,7 @@ def test_the_auc_interval_takes_memory_in_proportion_to_the_images(random, monke
 
 @pytest.mark.parametrize("kind", ["seeds", "images", "auc"])
 @pytest.mark.slow
-def test_an_interval_covers_the_truth_nineteen_times_in_twenty(random, kind, monkeypatch):
-    monkeypatch.setattr(stats, "RESAMPLES", 400)
+def test_an_interval_covers_the_truth_nineteen_times_in_twenty(random, kind):
     positive = np.arange(120) < 40
 
     def covers():
@@ -91,6 +91,41 @@ def test_an_interval_covers_the_truth_nineteen_times_in_twenty(random, kind, mon
         return found.low <= truth <= found.high
 
     assert 0.92 <= np.mean([covers() for _ in range(500)]) <= 0.98
+
+
+@pytest.mark.parametrize(
+    ("spreads", "seeds", "groups"),
+    [([0.3, 0.5, 1, 3], 3, 0), ([0] * 4, 3, 0), ([0.3, 0.5, 1, 3], 3, 20), ([0, 0], 1, 20)],
+    ids=["unequal spreads", "no spread", "unequal spreads and groups", "groups and one seed"],
+)
+@pytest.mark.slow
+def test_a_difference_is_covered_nineteen_times_in_twenty(random, spreads, seeds, groups):
+    def covers():
+        values, units = [], []
+        for spread in spreads:
+            own = np.repeat(np.arange(groups), random.geometric(0.1, groups)) if groups else None
+            own = np.arange(400) if own is None else own
+            by_group = random.normal(0, 20, own.max() + 1)[own]
+            by_seed = random.normal(0, spread, (seeds, 1)) + random.normal(0, 30, (seeds, len(own)))
+            values.append(by_group + by_seed)
+            units.append(own + 1000 * len(units))
+        found = stats.difference(values, units).interval()
+        return found.low <= 0 <= found.high
+
+    assert 0.94 <= np.mean([covers() for _ in range(2000)]) <= 0.97
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "auc"])
+def test_the_images_contributions_average_to_the_score(random, metric):
+    probabilities, labels = random.dirichlet([1] * 3, 200).round(1), random.geometric(0.6, 200) % 3
+    found = contributions(metric, probabilities, labels)
+    assert found.mean() == pytest.approx(score(metric, probabilities, labels))
+
+
+def test_copies_of_the_images_do_not_narrow_an_interval(random):
+    values = random.normal(size=50)
+    copied = stats.paired_bootstrap([np.tile(values, 6)], [np.tile(np.arange(50), 6)])
+    assert copied == pytest.approx(stats.t_interval(values))
 
 
 def test_the_a_distance_runs_from_alike_to_apart(random):
@@ -113,6 +148,8 @@ def test_balancing_classes_removes_the_floor_that_their_shares_put_under_it():
 )
 def test_holms_levels_relax_only_while_tests_pass(p_values, divisors):
     assert stats.holm_levels(p_values) == [0.05 / divisor for divisor in divisors]
+    passed = np.less(p_values, stats.holm_levels(p_values))
+    assert (np.less(stats.holm_adjusted(p_values), 0.05) == passed).all()
 
 
 def test_two_kinds_of_chance_add_as_variances():
