@@ -8,6 +8,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -107,28 +108,39 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     predict = on_a_model("predict", "classify images with an exported model, as CSV")
-    predict.add_argument("paths", nargs="+", metavar="PATH", help="image files or folder trees")
+    predict.add_argument("paths", nargs="+", metavar="PATH", help="files, folders or manifests")
     predict.add_argument(
         "--abstain",
         type=float,
         metavar="ACCURACY",
-        help="such as 0.99: add the columns confidence and accepted, and accept only what reached "
-        "that accuracy on the held-out domains",
+        help="such as 0.99: add the columns confidence and accepted, and accept only images that "
+        "are confident and familiar enough for that accuracy",
     )
     predict.add_argument("--device", default="auto", help="cpu, mps, cuda or cuda:N")
 
     assess = on_a_model("assess", "score a model at a new site, with or without labels")
-    assess.add_argument("path", metavar="PATH", help="a folder of images, or of class folders")
+    assess.add_argument("path", metavar="PATH", help="a folder, class folders or a manifest")
     assess.add_argument("--json", action="store_true", help="print the figures as JSON")
     assess.add_argument("--out", metavar="DIR", help="also write a report, with pictures")
 
     adapt = on_a_model("adapt", "make a new model from a few labelled images of a new site")
-    adapt.add_argument("path", metavar="PATH", help="a folder of class folders")
-    adapt.add_argument("--out", metavar="MODEL2", required=True, help="the new model's folder")
+    certify = on_a_model("certify", "guarantee --abstain at a site, from a random labelled sample")
+    for command in (adapt, certify):
+        command.add_argument("path", metavar="PATH", help="class folders, or a manifest")
+        command.add_argument(
+            "--out", metavar="MODEL2", required=True, help="the new model's folder"
+        )
+    for command in (run, assess):
+        command.add_argument(
+            "--no-images", action="store_true", help="leave the data's images out of the report"
+        )
 
     export = on_a_model("export", "write a model as ONNX")
     export.add_argument("file", metavar="FILE.onnx")
     export.add_argument("--int8", action="store_true", help="smaller, faster and less exact")
+    export.add_argument(
+        "--abstain", type=float, metavar="ACCURACY", help="add the output accepted, as in predict"
+    )
 
     chest = commands.add_parser("chest-manifest", help="sample the chest X-ray benchmark")
     chest.set_defaults(command=_chest_manifest)
@@ -167,7 +179,16 @@ def _run(options: argparse.Namespace) -> int:
     from dgutils.batch.runner import run_batch
 
     out = Path(options.out).expanduser() if options.out else Path("out", batch.name)
-    return 0 if run_batch(batch, out.resolve(), options.jobs, options.executor) else 1
+    return (
+        0
+        if run_batch(
+            replace(batch, shows_images=not options.no_images),
+            out.resolve(),
+            options.jobs,
+            options.executor,
+        )
+        else 1
+    )
 
 
 def _dry_run(batch: "PageBatch") -> int:
@@ -220,7 +241,7 @@ def _check(options: argparse.Namespace) -> int:
 def _on_a_model(name: str, options: argparse.Namespace) -> int:
     from dgutils.batch import model_commands
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(action="default", category=UserWarning):
         warnings.showwarning = lambda message, *_: print(f"dgutils: {message}", file=sys.stderr)  # type: ignore[assignment]
         return getattr(model_commands, name)(options)
 

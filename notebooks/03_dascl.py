@@ -302,8 +302,8 @@ table(scores.rename_axis("Method").reset_index())
 # %% [markdown]
 # ## Findings
 #
-# Each effect below compares two methods on the very same target images. Its interval comes from
-# resampling those images.
+# Each effect below compares two methods on the very same target images. Its interval covers the
+# choice of those images, and the seeds if there are several.
 
 # %% tags=["answer"]
 effects = {

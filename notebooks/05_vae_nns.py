@@ -360,14 +360,14 @@ def predictions(target, seed):
 outcomes = {}
 for name in notebook.counted(study.targets, "target"):
     outcomes[name] = [predictions(name, seed) for seed in study.seeds]
-rows, leads = [], {}
+rows, leads, groups = [], {}, [study.groups(name) for name in study.targets]
 for variant in outcomes[target][0]:
     right, alone = (
         [np.array([seed[key] for seed in seeds]) for seeds in outcomes.values()]
         for key in (variant, ALONE)
     )
     change = [a.astype(int) - b for a, b in zip(right, alone, strict=True)]
-    leads[variant] = stats.paired_bootstrap(100 * each.mean(axis=0) for each in change)
+    leads[variant] = stats.difference([100 * each for each in change], groups).interval()
     accuracies = [100 * each.mean() for each in right]
     counts = [sum(int((each == sign).sum()) for each in change) for sign in (1, -1)]
     rows.append([variant, *accuracies, np.mean(accuracies), *counts])

@@ -60,15 +60,15 @@ if not (true_lead := float(true_lead)) > 0:
 named = {"published": PUBLISHED / "pacs.csv", "batch": notebook.output_folder() / "results.csv"}
 runs = read_results(named.get(results) or Path(str(results)).expanduser())
 groups = claims.groups(runs)
-lenders = {key: groups.get((*key[:2], "laptop")) for key in groups if key[2] == "paper"}
-verdicts = {key: claims.verdicts(group, lenders.get(key)).dropna() for key, group in groups.items()}
+verdicts = {key: claims.verdicts(group).dropna() for key, group in groups.items()}
 say(f"There are {len(runs)} runs, on:", "; ".join(claims.title(*key) for key in groups) + ".")
 
 # %% [markdown]
 # ## What a seed does
 #
-# A **lead** is one method's accuracy less another's, in points. It depends on the seed. Here are
-# some real leads, each on one held-out domain, or *target*.
+# A **lead** is one method's score less another's, in points. The score is accuracy, unless a class
+# is rare. A lead depends on the seed. Here are some real ones, each on one held-out domain, or
+# *target*.
 
 
 # %%
@@ -96,8 +96,8 @@ spread, targets, images = claim["Spread"], int(claim["Targets"]), claim["Over im
 text = claim["Claim"].partition(" (")[0]
 image_error = stats.Estimate(0, 0).plus(images).error
 
-accuracy = example.pivot(index="seed", columns=["arm", "target"], values="accuracy")
-by_seed = (accuracy[winner] - accuracy[loser]).dropna(how="all").dropna(axis=1, how="all")
+scores = example.pivot(index="seed", columns=["arm", "target"], values=claims.metric(example))
+by_seed = (scores[winner] - scores[loser]).dropna(how="all").dropna(axis=1, how="all")
 say(f"{claims.title(*setting)}: the lead of {winner} over {loser}, for the claim “{text}”.")
 table(by_seed.rename_axis(index="Seed", columns=None).reset_index(), 2)
 say(
@@ -155,9 +155,10 @@ say(
 # $$\text{SE} = \sqrt{\frac{\sigma^2}{T n} + e^2},$$
 #
 # and its 95% interval is $\text{lead} \pm t \cdot \text{SE}$. The factor $t$ is about 2, and more
-# when $\sigma$ is estimated from few runs. We **pool** that estimate over the targets, so three
-# seeds on four targets give eight degrees of freedom, where three averages would give two. A
-# **paired bootstrap** gives $e$: it redraws the images, and scores both methods on each draw.
+# when $\sigma$ is estimated from few runs. Each target gets an estimate of its own, as in **Welch's
+# test**, because some targets vary far more than others. A **paired bootstrap** gives $e$: imagine
+# drawing the test images again, and scoring both methods on each draw. Images of one patient are
+# drawn together. For a mean, the result has a formula, which we use.
 #
 # A claim is **supported** if its interval lies above zero, and **reversed** if it lies below.
 
@@ -216,9 +217,10 @@ say(
 # | **Inconclusive** | holds zero and the paper's lead too, or the paper prints none |
 #
 # Test enough claims, and one will pass by luck. So three are **primary**: DASCL against ERM, GNNDM
-# against ERM, and GNNDM against its own classifier. They share one 5% risk by Holm's rule, which
-# widens their intervals to as much as 98.3%. On the papers' benchmarks, a claim that they make only
-# of AlexNet or of radiographs is measured, but **not judged** with anything else.
+# against ERM, and GNNDM against its own classifier. They share one 5% risk: to be supported or
+# reversed, each must also have a p-value below 0.05 after **Holm's correction** for three tests.
+# Every interval that you see is of 95%. On the papers' benchmarks, a claim that they make only of
+# AlexNet or of radiographs is measured, but **not judged** with anything else.
 #
 # Each lead is the difference of the two **Means**, which are of the targets and seeds that both
 # methods have run. **MMLD** is both papers' rival, which hides guessed domains from a critic.
@@ -316,7 +318,7 @@ if len(printed):
 #
 # ## The rows behind the verdicts
 #
-# Accuracy on each target, over all the seeds that have run there, with a 95% interval if there are
+# The score on each target, over all the seeds that have run there, with a 95% interval if there are
 # several. A lead uses only the seeds that two methods share, so it can differ from the gap between
 # two averages here.
 
@@ -325,7 +327,7 @@ if len(names := claims.glossary(runs["method"])):
     table(names)
 for key, group in groups.items():
     say(
-        claims.title(*key) + ".",
+        f"{claims.title(*key)}, in {claims.metric(group).replace('_', ' ').replace('auc', 'AUC')}.",
         "The smoke profile only proves that the code runs." * (key[2] == "smoke"),
         "Its web-scale pretraining has probably seen the target's styles, so these rows do not "
         "compare with an ImageNet backbone's." * bool(re.search("dino|clip|siglip", key[1])),
@@ -345,7 +347,7 @@ for key, group in groups.items():
         say(f"Missing: {listing(owed)}.")
     leads = notebook.save_comparison(group, "-".join(["paper", *key]))
     if len(leads) and results != "published":  # the report on PACS judges the project's own
-        say("Every method against ERM. Here all the rows share one 5% risk.")
+        say("Every method against ERM. Here Holm's correction is over all the rows.")
         table(leads)
 
 if len(peeked := runs.dropna(subset="hindsight")):
@@ -364,7 +366,7 @@ for data, backbone in dict.fromkeys(key[:2] for key in [*groups, setting]):
         if len(theirs):
             say(
                 f"Published, not ours: {data.upper()} with {backbone}, after at least 30 epochs.",
-                "A paper's lead comes from these columns, for the targets that we have run.",
+                "A paper's lead is over its own figure for ERM, on the targets that we have run.",
             )
             table(theirs, 2)
 
@@ -434,8 +436,8 @@ for summary in others:
 #   ones. That assumes that they vary alike. With nothing to borrow, an interval covers only images.
 # - A spread from a few runs is rough, and so is a count of seeds. The floor is on the high side,
 #   because more seeds also steady each image's score.
-# - The simulation takes luck to be normal. The intervals take images to be independent, and the
-#   targets as given: they say nothing of another domain.
+# - The simulation takes luck to be normal. The intervals take the targets as given: they say
+#   nothing of another domain.
 #
 # ## Two things to try
 

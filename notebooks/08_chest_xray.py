@@ -174,8 +174,8 @@ else:
 # > **The claim (DASCL, Table III).** Between hospitals, the contrastive loss helps more than
 # > augmentation does, and DASCL beats both ERM and MMLD.
 #
-# Each cell is the AUC on the held-out domain, with a 95% interval from resampling its images. The
-# rarer class matters most to its width, however many images the other has.
+# Each cell is the AUC on the held-out domain, with a 95% interval for the choice of patients.
+# The rarer class matters most to its width, however many images the other has.
 
 
 # %%
@@ -189,10 +189,10 @@ def scored(method, name, **changes):
 def line(method, **changes):
     """The AUC on each target, and then their average."""
     truths, scores = zip(*(scored(method, name, **changes) for name in study.targets), strict=True)
-    cells = [
-        stats.auc_interval([truth], [score]) for truth, score in zip(truths, scores, strict=True)
-    ]
-    return [*cells, stats.auc_interval(truths, scores)]
+    patients = [study.groups(name) for name in study.targets]
+    each = zip(truths, scores, patients, strict=True)
+    cells = [stats.auc_interval([truth], [score], groups=[own]) for truth, score, own in each]
+    return [*cells, stats.auc_interval(truths, scores, groups=patients)]
 
 
 def show(lines, name):

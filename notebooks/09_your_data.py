@@ -97,46 +97,50 @@ untaught = held_out[~rehearsal.taught].groupby("domain")["class"].unique()
 held_out = held_out[rehearsal.taught].assign(right=lambda f: 100.0 * (f["predicted"] == f["class"]))
 recall = held_out.pivot_table("right", "class", "domain").rename_axis(columns=None)
 hardest, (weakest_class, weakest_domain) = scores.loc[chosen].idxmin(), recall.stack().idxmin()
-calibration = model.calibration
+calibration, verdict = model.calibration, model.card["verdict"]
 accepted = calibration.confidence >= calibration.least_confidence(0.99)
 pairs = suspects.duplicates
 spanning = pairs[pairs["domain"] != pairs["other_domain"]]
 balanced = rehearsal.scores("balanced_accuracy").loc[chosen]
 also_balanced = label_shift and metric != "balanced_accuracy"
 
-luck = 5 + 50 / np.sqrt(held_out["domain"].value_counts())
-is_blind = (recall.mean() - luck < 100 / len(recall)).any()
-choice = f"{chosen} on {used.backbone}"
+final = study.run(chosen, None).arrays
+familiar = score(metric, final["val_probabilities"], final["val_labels"])
+at_home = f"On new images from your own domains, it scores about {familiar:.0f}%."
+
+choice, reason = f"{chosen} on {used.backbone}", model.card["verdict_reason"]
+if verdict == "unknown":
+    say(f"No promise can be made for {study.data.name}: the scores on this page are void.", reason)
+else:
+    say(
+        f"For {study.data.name}, ship {choice}."
+        if verdict == "ship"
+        else f"Do not ship this to a new site, though the best choice is {choice}. {reason}",
+        f"Expect about {model.card['expected_score']:.0f}% {label} at a new site.",
+    )
+    say(
+        f"That is the mean over the domains that were left out. The worst, {hardest}, had",
+        f"{worst[chosen]:.0f}%.",
+        f"That is too low, since only {hardest} could teach {listing(untaught[hardest][:10])}."
+        if hardest in untaught
+        else "Plan for that.",
+        at_home if np.isfinite(familiar) else "",
+        f"The domains' class shares differ. Its balanced accuracy averages {balanced.mean():.0f}%."
+        * also_balanced,
+    )
+    say(
+        f"It fails most on {weakest_class} in {weakest_domain}, and recognises"
+        f" {recall.min(axis=None):.0f}% of those."
+        if recall.min(axis=None) < 100
+        else "It made no mistake on the held-out domains.",
+        f"Of the held-out images, {accepted.mean():.0%} were confident enough to be 99% right."
+        if accepted.any()
+        else "The held-out domains give no threshold at which it is 99% right.",
+    )
 say(
-    f"Do not ship this yet, though the best choice for {study.data.name} is {choice}."
-    if is_blind
-    else f"For {study.data.name}, ship {choice}.",
-    f"Expect about {average[chosen]:.0f}% {label} at a new site.",
-)
-say(
-    f"That is the mean over the domains that were left out. The worst, {hardest}, had",
-    f"{worst[chosen]:.0f}%.",
-    "On a held-out domain it tells the classes apart little better than chance."
-    if is_blind
-    else f"That is too low, since only {hardest} could teach {listing(untaught[hardest][:10])}."
-    if hardest in untaught
-    else "Plan for that.",
-    f"The domains' class shares differ. Its balanced accuracy averages {balanced.mean():.0f}%."
-    * also_balanced,
-)
-say(
-    f"It fails most on {weakest_class} in {weakest_domain}, and recognises"
-    f" {recall.min(axis=None):.0f}% of those."
-    if recall.min(axis=None) < 100
-    else "It made no mistake on the held-out domains.",
-    f"Told to be 99% right, it would have answered {accepted.mean():.0%} of the held-out images."
-    if accepted.any()
-    else "Not even its surest answers were 99% right on every held-out domain.",
-)
-say(
-    f"Labels that look wrong: {len(suspects.labels):,}. Pairs of near-duplicates: {len(pairs):,}.",
-    f"Warning: near-duplicates span domains in {len(spanning):,} of those pairs. If they are"
-    " copies, and not just alike, they flatter these scores." * bool(len(spanning)),
+    f"Images with the same {study.data.unit_name} were never on both sides of a score."
+    * bool(study.data.unit_name and verdict != "unknown"),
+    f"Labels that look wrong: {len(suspects.labels):,}. Pairs of near-copies: {len(pairs):,}.",
     f"Other concerns about the data: {len(found.concerns())}." * bool(found.concerns()),
 )
 say(
@@ -175,12 +179,15 @@ for concern in found.concerns() or ["The audit found nothing of concern."]:
 # %% [markdown]
 # ### Labels that look wrong
 #
-# Two witnesses vote on each image: its ten nearest neighbours, and the model that never saw its
-# domain. A label is suspect when together they prefer another class. A hard image looks the same to
-# them as a wrong label, so read the list from the top, and stop when it no longer finds errors.
+# Each image is judged by a linear classifier that learnt from the other images, its own domain's
+# among them, with every class counting the same. A label is suspect if that classifier is sure of
+# another class. A hard image looks the same to it as a wrong label, so read the list from the top,
+# and stop when it no longer finds errors.
 
 # %%
-file = notebook.save_list(suspects.labels.drop(columns="row"), "suspected-labels")
+file = notebook.save_list(
+    suspects.labels.drop(columns="row"), "suspected-labels", study.data.source
+)
 if len(top := suspects.labels.head(8)):
     plots.image_rows(
         [list(np.asarray(study.data.images[top["row"]]))],
@@ -193,14 +200,17 @@ say(
 )
 
 # %% [markdown]
-# ### Near-duplicates
+# ### Near-copies
 #
-# A copy that was resized or saved again escapes the audit, but keeps its features. Within a domain,
-# copies flatter validation. Across domains they flatter the rehearsal, since the held-out image is
-# then no stranger.
+# A copy of a training image is no test of a model. So images whose pixels match are kept on one
+# side of every score, even if one was resized, mirrored or exposed anew. The backbone's features
+# also find crops, and other photographs of the same object. If many such pairs span domains, more
+# must be hidden, and this page promises nothing.
 
 # %%
-file = notebook.save_list(pairs.drop(columns=["row", "other_row"]), "near-duplicates")
+file = notebook.save_list(
+    pairs.drop(columns=["row", "other_row"]), "near-duplicates", study.data.source
+)
 if len(top := pd.concat([spanning, pairs.drop(spanning.index)]).head(8)):
     plots.image_rows(
         [list(np.asarray(study.data.images[top[side]])) for side in ("row", "other_row")],
@@ -245,8 +255,8 @@ for name in shown:
 
 # %% [markdown]
 # The top average is partly luck. So we ask which methods are *clearly* behind it, with a paired
-# bootstrap over the held-out images. Among the rest we take the first, since `methods` are
-# listed simplest first, and pass over one that ONNX cannot hold if another will do.
+# interval over the held-out images and the seeds. Among the rest we take the first, since `methods`
+# are listed simplest first, and pass over one that ONNX cannot hold if another will do.
 
 # %%
 notebook.show_source(notebook.contenders)
@@ -320,13 +330,18 @@ else:
 # %% [markdown]
 # ## When should it abstain?
 #
-# A model is **calibrated** if, of the images on which it is 80% sure, it gets 80% right. One
-# number, the **temperature**, was fitted on the held-out domains to make that so. On the left,
-# points below the diagonal are the overconfidence that remains.
+# A model is **calibrated** if, of the images on which it is 80% sure, it gets 80% right. We
+# divide its logits by a **temperature** to make that so. Images that look familiar get one that was
+# fitted on validation images, and novel ones get one from the held-out domains. On the left, points
+# below the diagonal are the overconfidence that remains.
 #
 # A model that may decline its least confident images is more accurate on the rest. On the right is
 # that trade: accuracy against **coverage**, the share of images that it answers. A ring marks where
 # `--abstain 0.99` stops, which is the lowest confidence at which *every* domain was 99% right.
+#
+# Confidence is not enough, because a model can be sure of something that it has never seen. So
+# `--abstain` also declines the tenth of these images that lie furthest from the training images,
+# and everything at a site that lies further away than any held-out domain did.
 
 # %%
 ranked = pd.DataFrame(
@@ -356,11 +371,9 @@ for wanted in (0.9, 0.95, 0.99):
     trade.append([str(wanted), ranked["right"][taken].mean(), 100 * taken.mean(), by_domain.min()])
 table(pd.DataFrame(trade, columns=["--abstain", "Accuracy", "Coverage", "Least coverage"]))
 say(
-    f"The temperature is {calibration.temperature:.2f}, so the raw model was",
-    "about as sure as it should be."
-    if abs(np.log(calibration.temperature)) < 0.1
-    else f"too {'sure of itself' if calibration.temperature > 1 else 'timid'}.",
-    "These thresholds were set on the same images, and a harder site may fall short of them.",
+    f"The temperature is {model.card['calibration']['familiar_temperature']:.2f} for familiar",
+    f"images and {calibration.temperature:.2f} for novel ones. Above 1, it lowers the confidence.",
+    "These thresholds are not certified. For a guarantee at a site, use dgutils certify.",
     "They count every image alike, so this is plain accuracy, and can overlook a rare class."
     * (metric != "accuracy"),
 )
@@ -369,7 +382,7 @@ say(
 # ## Refit and export
 #
 # The final model trained on every domain, so no domain is left to test it on. It takes its
-# temperature and thresholds from the rehearsal.
+# verdict and its thresholds from the rehearsal.
 #
 # A published copy of this page comes without the model. To make one, run
 # `dgutils run deploy --data YOUR_IMAGES`, which writes to `out/deploy`. In Jupyter, it goes to
@@ -388,6 +401,7 @@ say(
 # dgutils predict out/deploy/model new/ --abstain 0.99 > predictions.csv
 # dgutils assess out/deploy/model new/ --out out/assess   # how well does it do there?
 # dgutils adapt out/deploy/model labelled/ --out adapted  # with a few labels from there
+# dgutils certify adapted sample/ --out certified         # a guarantee for --abstain there
 # dgutils export out/deploy/model model.onnx              # to serve it without dgutils
 # ```
 #
@@ -396,29 +410,25 @@ say(
 # ## Findings
 
 # %%
-final = study.run(chosen, None).arrays
-familiar = score(metric, final["val_probabilities"], final["val_labels"])
 untested = [classes[index] for index in study.sources(None).unvalidated]
 say(
     f"With a domain left out, {chosen} scored {average[chosen]:.1f} in {label} on average.",
     f"On validation images, which come from familiar domains, it scores {familiar:.1f}."
     * bool(np.isfinite(familiar)),
     f"No image of {listing(untested[:10])} could be spared for validation." * bool(untested),
-    "Guessed without labels, a held-out domain's plain accuracy was off by up to",
-    f"{calibration.error:.1f} points, and that sets the range which assess gives at a new site.",
+    f"The verdict in model.json is “{verdict}”. {reason}",
 )
 
 # %% [markdown]
 # ## Limits
 #
-# - A new domain can be worse than the worst of yours. Two or three domains are a very small sample,
-#   and if they are much alike, the thresholds are too lenient.
-# - The intervals cover the images, and not the luck of training. Set several `seeds` before you act
-#   on a small lead.
+# - A new domain can be worse than the worst of yours. Two or three domains are a very small sample.
+# - Different views of one patient or object are kept together only if a manifest says whose they
+#   are. Folders cannot say that.
+# - With one seed, the intervals cover the images, and not the luck of training.
 # - A backbone pretrained on the web has probably seen styles like yours, and perhaps your very
 #   images if they are public.
-# - The model has no way to answer “none of these”, and can be sure of an image that belongs to no
-#   class.
+# - The model always names a class. Only `--abstain` lets it decline an image that belongs to none.
 #
 # ## Two things to try
 
@@ -467,6 +477,6 @@ if notebook.check(
 # ### 2. Show it something else
 #
 # Run `dgutils predict` on a folder of images that have nothing to do with your task. The model must
-# still name a class for each. Do the probabilities warn you, or does the `novelty` column?
+# still name a class for each. Do the probabilities warn you? What does `--abstain 0.9` accept?
 #
 # Next: [where does the time go?](10_speed.ipynb)

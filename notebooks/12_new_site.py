@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   jupytext:
-#     cell_metadata_filter: tags,-all
+#     cell_metadata_filter: tags,title,-all
 #     formats: ipynb,py:percent
 #     text_representation:
 #       extension: .py
@@ -30,7 +30,7 @@
 
 # %% tags=["parameters"]
 model = ""  # the folder that deploy wrote
-images = ""  # a folder of images, in class folders as far as their labels are known
+images = ""  # a manifest, or a folder, with class folders as far as the labels are known
 profile = "laptop"  # of the example on digits
 
 # %%
@@ -43,7 +43,7 @@ import numpy as np
 import pandas as pd
 
 from dgutils import Study, UserError, load_model, notebook, plots
-from dgutils.model import assess, try_adapting
+from dgutils.model import assess, certify, try_adapting
 from dgutils.notebook import listing, say, table
 
 notebook.setup()
@@ -62,7 +62,7 @@ else:
 
 card, classes, summary = site.model.card, np.array(site.model.class_names), site.summary()
 guess, confidence = site.probabilities.argmax(axis=1), site.probabilities.max(axis=1)
-labelled, paths = np.flatnonzero(site.labels >= 0), np.array(site.paths)
+labelled, paths = np.flatnonzero((site.labels >= 0) & ~site.seen), np.array(site.paths)
 notebook.output_folder().mkdir(exist_ok=True)
 saved = (notebook.output_folder() / "assessment.json").write_text(json.dumps(summary, indent=1))
 
@@ -84,37 +84,39 @@ if others:
 # share of this site's images above that same **threshold**, capped at 90%, is the estimate. The
 # idea is from Garg and others, *Leveraging Unlabeled Data to Predict Out-of-Distribution
 # Performance* (2022).
+#
+# That works only at a site like those on which the threshold was set. So we also measure how far
+# this site lies from the training images, in its features and in its appearance. If that is further
+# than any held-out domain lay, the site is **out of range**, and there is no estimate.
 
 # %%
-calibration = site.model.calibration
+calibration, estimate = site.calibration, summary["estimated_accuracy"]
 _, ax = plt.subplots(figsize=(7.5, 2.9))
-for values, name, colour in (
-    (calibration.confidence, "The held-out domains", plots.GREY),
-    (confidence, "This site", plots.PALETTE[0]),
-):
+curves = {"This site": (confidence, plots.PALETTE[0])}
+if calibration:
+    curves[f"The {calibration.kind} images"] = calibration.confidence, plots.GREY
+    threshold = 100 * min(calibration.thresholds[0], 1)
+    ax.axvline(threshold, color="black", lw=1, ls=":", label="The threshold")
+    ax.plot(threshold, estimate, "o", color=plots.PALETTE[0])
+for name, (values, colour) in curves.items():
     above = np.linspace(100, 0, len(values), endpoint=False)
     ax.step(100 * np.sort(values), above, color=colour, lw=2, label=name)
-threshold = 100 * min(calibration.thresholds[0], 1)
-ax.axvline(threshold, color="black", lw=1, ls=":", label="The threshold")
-ax.plot(threshold, summary["estimated_accuracy"], "o", color=plots.PALETTE[0])
 ax.set(xlabel="Confidence (%)", ylabel="Images at least so sure (%)", ylim=(0, 103))
 ax.legend(loc="lower left")
 plt.show()
-(low, high), truth = summary["estimated_range"], summary["accuracy"]
+
+# %%
+(low, high), truth = summary["estimated_range"] or (None, None), summary["accuracy"]
 say(
     f"The model is {card['method']} on {card['settings']['backbone']}, trained on",
-    f"{listing(card['source_domains'])}. Without labels, a held-out domain's accuracy was",
-    f"misjudged by up to {calibration.error:.1f} points. The range reaches at least that far",
-    "each way, within 0 to 100.",
-    f"Here the estimate is {summary['estimated_accuracy']:.1f}% and the truth {truth:.1f}%, which"
-    f" lies {'inside' if low <= truth <= high else 'outside'} the range."
-    if len(labelled) == len(guess)
-    else "",
+    f"{listing(card['source_domains'])}. Of this site's images, {np.mean(site.novelty > 0.95):.0%}",
+    "look unusual, where 5% of familiar ones do.",
 )
-say(
-    f"{np.mean(site.novelty > 0.95):.0%} of the images look unusual, where 5% of familiar ones do.",
-    "That need not cost accuracy, but the stranger a site is, the less the estimate is worth.",
-)
+if not calibration:
+    say("There is no estimate for this site. However sure the model seems, only labels can tell.")
+elif len(labelled) == len(guess):
+    side = "inside" if low <= truth <= high else "outside"
+    say(f"The estimate is {estimate:.1f}% and the truth {truth:.1f}%, which is {side} the range.")
 
 # %% [markdown]
 # ## Which images are worth labelling?
@@ -128,7 +130,7 @@ worth = site.worth_labelling(50)
 
 # %%
 listed = {"path": paths[worth], "guess": classes[guess[worth]], "confidence": confidence[worth]}
-file = notebook.save_list(pd.DataFrame(listed), "worth-labelling")
+file = notebook.save_list(pd.DataFrame(listed), "worth-labelling", images)
 rows = [worth[start : start + 8] for start in range(0, min(len(worth), 16), 8)]
 plots.image_rows(
     [site.pixels(row) for row in rows],
@@ -224,7 +226,7 @@ else:
 # %%
 notebook.show_source(try_adapting)
 present = np.unique(site.labels[labelled])
-sites = {"This site": labelled, "Lopsided": np.flatnonzero(np.isin(site.labels, present[::3]))}
+sites = {"This site": labelled, "Lopsided": labelled[np.isin(site.labels[labelled], present[::3])]}
 outcomes = pd.DataFrame(
     {name: try_adapting(site.take(r)) for name, r in sites.items() if len(r) >= 20}
 )
@@ -246,13 +248,37 @@ else:
 
 # %% [markdown]
 # Without labels you cannot tell whether adapting has helped or hurt. That is why `dgutils adapt`
-# asks for a few.
+# asks for a few, and tests itself on them by cross-validation.
 #
+# ## A threshold that you can promise
+#
+# No threshold that was set elsewhere can guarantee an accuracy here. A *random* sample of this
+# site's labelled images can. Suppose that the accepted answers were only 95% right. The chance that
+# 59 of them hold no mistake is $0.95^{59}$, or under 5%. So 59 without a mistake **certify** 95%.
+# `dgutils certify` accepts more and more of the sample, most confident first, until such a test
+# fails.
+
+# %%
+if len(np.unique(site.units[labelled])) >= 60:
+    sample = certify(site).calibrations[0]
+    rows = []
+    for wanted in (0.9, 0.95, 0.99):
+        taken = sample.confidence >= sample.least_confidence(wanted)
+        right = 100 * sample.right[taken].mean() if taken.any() else np.nan
+        rows.append([str(wanted), 100 * taken.mean(), right])
+    table(pd.DataFrame(rows, columns=["Certified accuracy", "Accepted (%)", "Right (%)"]))
+    say(f"That is from {len(sample.right):,} labelled images, if they are a random sample.")
+else:
+    say("It takes about sixty labelled images to certify 95%, and three hundred to certify 99%.")
+
+# %% # [markdown]
 # ## Findings
 
 # %%
 if outcomes.empty and len(labelled):
     say(f"{truth:.0f}% of the {len(labelled)} labelled images are right. That is too few to go by.")
+elif outcomes.empty and not calibration:
+    say("The accuracy here is unknown. Label 100 new images, drawn at random, to measure it.")
 elif outcomes.empty:
     say(f"The accuracy here is probably between {low:.0f}% and {high:.0f}%. Labels would tell.")
 else:
@@ -266,12 +292,11 @@ else:
 # %% [markdown]
 # ## Limits
 #
-# - The range comes from a handful of held-out domains, and is no confidence interval. If they were
-#   much alike, it is too narrow.
+# - The range comes from a handful of held-out domains, and is no confidence interval.
 # - The estimate cannot see a mistake that the model is sure of: a new class, a misleading
 #   background, or a site that labels by other rules.
-# - The interval on the measured accuracy takes the images as independent. Many images of one
-#   patient or object make it too narrow.
+# - Images of one patient or object count as one only if they are near-copies, or if a manifest says
+#   whose they are.
 #
 # ## Two things to try
 
@@ -295,7 +320,7 @@ if notebook.check(
     lambda n: np.allclose([n, labels_needed(0.5, 0.05)], [900, 400], atol=1.01),
     "Square both sides of margin = 2 √(p (1 − p) / n).",
 ):
-    likely = np.clip(summary["estimated_accuracy"] / 100, 0.1, 0.9)  # it fails near 0 and 1
+    likely = np.clip((estimate or 50) / 100, 0.1, 0.9)  # it fails near 0 and 1
     say(
         f"At an accuracy of {likely:.0%}, a margin of 5 points takes about",
         f"{labels_needed(likely, 0.05):,.0f} labels, and one of 1 point about",
@@ -319,6 +344,6 @@ if notebook.check(
 # ### 2. Try to fool the estimate
 #
 # Run `dgutils assess` on a folder that has nothing to do with your task. No answer there can be
-# right. Does the estimate fall as far as it should?
+# right. Is the site out of range? How sure is the model all the same?
 #
 # Next: [turn up a shift until the model breaks](13_shortcut.ipynb).

@@ -265,7 +265,10 @@ right = {
     name: 100.0 * (run.arrays["target_probabilities"].argmax(1) == run.arrays["target_labels"])
     for name, run in runs.items()
 }
-leads = {name: stats.paired_bootstrap([right[name] - right["erm"]]) for name in compared[1:]}
+leads = {
+    name: stats.paired_bootstrap([right[name] - right["erm"]], [study.groups(target)])
+    for name in compared[1:]
+}
 table(
     pd.DataFrame(
         {

@@ -55,7 +55,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from dgutils.results import PUBLISHED, read_results
-from dgutils.stats import Estimate, Interval, pooled, signed, t_interval
+from dgutils.stats import Interval, from_variances, pooled, signed, t_interval
 
 from dgutils import claims, notebook, plots
 from dgutils.notebook import in_words, listing, say, table
@@ -68,7 +68,7 @@ LONG, SHORT = "30 epochs", "2 epochs"
 PROFILES = {LONG: "paper", SHORT: "laptop"}
 budgets = {budget: groups["pacs", "resnet18", profile] for budget, profile in PROFILES.items()}
 plain = {budget: group[group["variant"] == ""] for budget, group in budgets.items()}
-found = {budget: claims.verdicts(group, budgets[SHORT]) for budget, group in budgets.items()}
+found = {budget: claims.verdicts(group) for budget, group in budgets.items()}
 theirs = claims.printed("pacs").query("Backbone == 'resnet18'").set_index("Method")
 targets, MAIN = sorted(runs["target"].unique()), ("erm", "dascl", "gnndm")
 
@@ -104,8 +104,10 @@ def gap(own):
     gaps = [rows["accuracy"] - printed[target] for target, rows in own.groupby("target")]
     if min(map(len, gaps)) > 1:
         return pooled(gaps).interval()
-    error = spread * np.sqrt(sum(1 / len(each) for each in gaps)) / len(gaps)
-    return Estimate(np.mean([each.mean() for each in gaps]), error, freedom).interval()
+    borrowed = own.groupby("target")[["seed_variance", "seed_freedom"]].first()
+    variances = borrowed["seed_variance"] / list(map(len, gaps)) / len(gaps) ** 2
+    mean = np.mean([each.mean() for each in gaps])
+    return from_variances(mean, variances, borrowed["seed_freedom"]).interval()
 
 
 def off_by(points):
@@ -223,8 +225,8 @@ say(
 
 # %% [markdown]
 # These are **the papers' own numbers** for ResNet-18, with the rivals that they quote. None is
-# ours, and of the rivals we have built only MMLD. Each paper has its own figure for ERM, and we use
-# DASCL's. A paper's lead comes from these columns, for the targets that we have run.
+# ours, and of the rivals we have built only MMLD. Each paper has its own figure for ERM, and its
+# lead is over that one, on the targets that we have run. We compare our ERM with DASCL's.
 
 # %%
 RIVALS = [
@@ -330,8 +332,9 @@ for budget, group in plain.items():
 # than published** if the interval falls short of the paper's lead, and else **inconclusive**, which
 # is not “false”. A true lead of the **detectable** size would be supported four times in five.
 #
-# The intervals are of 95%, or wider for the three claims at the top of the page, which share one 5%
-# risk. A claim that is made only of AlexNet or of radiographs is measured, but **not judged**.
+# The intervals are of 95%. The three claims at the top of the page must also pass **Holm's
+# correction** for three tests, with a p-value below 0.05. A claim that is made only of AlexNet or
+# of radiographs is measured, but **not judged**.
 # [The page on error bars](07_ablations.ipynb) explains all of this. Table and figure numbers are
 # DASCL's, unless the claim is GNNDM's.
 
@@ -393,7 +396,7 @@ say(
 
 # %%
 def dascl_on(rows):
-    return primary(claims.verdicts(rows, budgets[SHORT]))["DASCL beats ERM"]
+    return primary(claims.verdicts(rows))["DASCL beats ERM"]
 
 
 alone = {target: dascl_on(own) for target, own in budgets[LONG].groupby("target")}
@@ -437,7 +440,7 @@ climb = [
     name for name in ("erm", "erm+control", "ddmn", "gnndm") if name in set(plain[longest].arm)
 ]
 steps = {
-    f"{after} less {before}": claims.judge(plain[longest], after, before, lender=short)
+    f"{after} less {before}": claims.judge(plain[longest], after, before)
     for before, after in pairwise(climb)
 }
 steps = pd.DataFrame(steps).T[["Lead", "Verdict", "Means", "Targets", "Seeds"]]
@@ -465,8 +468,8 @@ say(
 # constant. A baseline appears once it and its ERM have run on all four targets. They keep their
 # default settings, so a poor score here need not be the best that a method can do.
 #
-# Try enough methods, and one will win by luck. So these leads share one 5% risk, which widens
-# their intervals.
+# Try enough methods, and one will win by luck. So a verdict here needs a p-value below 0.05 after
+# Holm's correction over all the rows.
 
 # %% alt="Each other method's accuracy less its ERM's with the same seed, on each target"
 in_claims = {arm for claim in claims.CLAIMS for arm in (claim.winner, claim.loser)}

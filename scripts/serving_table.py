@@ -24,8 +24,9 @@ def in_turn(model: Model, files: list[Path]) -> list[int]:
     """As `predict`, but each batch waits for its decoding."""
     count, size, found = model._network.batch_count(), model.card["preprocessing"]["size"], []
     for start in range(0, len(files), count):
-        found += model._classified([decode(file, size) for file in files[start : start + count]])
-    return [seen.probabilities.argmax() for seen in found]
+        pixels = [decode(file, size) for file in files[start : start + count]]
+        found += model._look_at(pixels).probabilities.argmax(axis=1).tolist()
+    return found
 
 
 def predicted(model: Model, files: list[Path]) -> list[int]:

@@ -4,20 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
-import torch.nn.functional as F
-from sklearn.neighbors import NearestNeighbors
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
 
 from dgutils.data import Domains
 from dgutils.experiment import Rehearsal, Study
-from dgutils.model.calibration import tempered
-from dgutils.sources import Images, frozen
+from dgutils.experiment.verdict import feature_pairs
 
 __all__ = ["Suspects", "suspects"]
 
-NEIGHBOURS = 10
-NEAR = 0.2  # of the usual distance to the last of those neighbours
-SAME_PIXELS = 0.93  # the least correlation at 16 px, which allows a slight crop
+FOLDS = 5
+LEAST_ODDS = 4  # in favour of the other class
 
 
 class Suspects(NamedTuple):
@@ -28,60 +25,45 @@ class Suspects(NamedTuple):
 
 
 def suspects(study: Study, rehearsal: Rehearsal, method: str) -> Suspects:
-    run = study.run(method, None)
-    network, data = run.network(), study.data
-    names = {*(study.settings.sources or data.domain_names), *rehearsal.members()}
-    parts = [study.images(name) for name in data.domain_names if name in names]
-    features = torch.cat(
-        [
-            frozen.clean(network, part)
-            if part.cache
-            else network.over(part, network.backbone.extract, None, "features")
-            for part in parts
-        ]
-    ).cpu()
-    rows = np.concatenate([part.rows for part in parts])
-    search = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(rows) - 1), algorithm="brute")
-    distances, nearest = search.fit(F.normalize(features - features.mean(dim=0))).kneighbors()
+    """Judge every image by the backbone features of `method`, trained on all domains."""
+    data, spec = study.data, study._spec(method, None, None)
+    rows, features, pairs = feature_pairs(spec, study.run(method, None))
+    features = normalize(features)
+    similarity = np.einsum("ij,ij->i", *features[np.searchsorted(rows, pairs)]).clip(max=1)
+    order = np.argsort(-similarity, kind="stable")
+    left, right = (_described(data, side) for side in pairs[:, order])
+    duplicates = left.join(right.add_prefix("other_")).assign(similarity=similarity[order])
+    return Suspects(_labels(data, rows, _out_of_fold(data, rows, features)), duplicates)
 
-    beliefs = np.zeros((len(rows), len(data.class_names)))
-    np.add.at(beliefs, (np.arange(len(rows))[:, None], data.labels[rows[nearest]]), 1)
-    beliefs /= nearest.shape[1]
-    # The neighbours know an image's own domain. The held-out model never saw its label.
-    held_out = rehearsal.as_if_by(run)[rehearsal.taught]
-    places = np.searchsorted(rows, rehearsal.rows[rehearsal.taught])
-    beliefs[places] += tempered(held_out, rehearsal.calibration(run).temperature)
-    beliefs[places] /= 2
-    pooled = Images(data.images, rows, data.labels[rows], data.domains[rows])
-    return Suspects(
-        _labels(data, rows, beliefs), _duplicates(data, pooled, distances**2 / 2, nearest)
-    )
+
+def _out_of_fold(data: Domains, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Probabilities by classifiers that know an image's domain, but not its group or its label.
+
+    They weigh every class alike, or they would doubt each hard image of a rare class.
+    """
+    labels, units = data.labels[rows], np.unique(data.units[rows], return_inverse=True)[1]
+    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % FOLDS
+    beliefs = np.eye(len(data.class_names))[labels]
+    for hidden in (folds == fold for fold in np.unique(folds)):
+        if len(known := np.unique(labels[~hidden])) > 1:
+            classifier = LogisticRegression(C=10, class_weight="balanced", max_iter=300, tol=1e-3)
+            classifier.fit(features[~hidden], labels[~hidden])
+            judged = hidden & np.isin(labels, known)
+            if judged.any():
+                beliefs[np.ix_(judged, known)] = classifier.predict_proba(features[judged])
+    return beliefs
 
 
 def _labels(data: Domains, rows: np.ndarray, beliefs: np.ndarray) -> pd.DataFrame:
-    doubt = beliefs.max(axis=1) - beliefs[np.arange(len(rows)), data.labels[rows]]
-    order = np.argsort(-doubt, kind="stable")[: (doubt > 0).sum()]
-    suggested = np.array(data.class_names)[beliefs.argmax(axis=1)[order]]
-    return _described(data, rows[order]).assign(suggested=suggested, doubt=doubt[order])
-
-
-def _duplicates(
-    data: Domains, images: Images, distances: np.ndarray, nearest: np.ndarray
-) -> pd.DataFrame:
-    """Near in features, and alike in pixels too: two images of one class are often the first."""
-    first, rank = np.nonzero(distances <= max(NEAR * np.median(distances[:, -1]), 0.002))
-    ends = np.sort([first, nearest[first, rank]], axis=0).T
-    pairs, once = np.unique(ends, axis=0, return_index=True)
-    correlation = np.zeros(len(pairs))
-    for start in range(0, len(pairs), 100):
-        looks = (images.batch(side, size=16).flatten(1) for side in pairs[start : start + 100].T)
-        one, other = (look - look.mean(dim=1, keepdim=True) for look in looks)
-        correlation[start : start + 100] = F.cosine_similarity(one, other)
-    similarity = (1 - distances[first, rank][once]) * correlation
-    order = np.argsort(-similarity, kind="stable")
-    order = order[correlation[order] >= SAME_PIXELS]
-    left, right = (_described(data, images.rows[side]) for side in pairs[order].T)
-    return left.join(right.add_prefix("other_")).assign(similarity=similarity[order].clip(max=1))
+    """Another class must be nearly as likely as it is for its own images."""
+    labels, best = data.labels[rows], beliefs.argmax(axis=1)
+    own, other = beliefs[np.arange(len(rows)), labels], beliefs.max(axis=1)
+    count = len(data.class_names)
+    usual = np.bincount(labels, own, count) / np.bincount(labels, minlength=count).clip(1)
+    found = np.flatnonzero((other > LEAST_ODDS * own) & (other >= 0.9 * usual[best]))
+    found = found[np.argsort((own - other)[found], kind="stable")]
+    suggested = np.array(data.class_names)[best[found]]
+    return _described(data, rows[found]).assign(suggested=suggested, doubt=(other - own)[found])
 
 
 def _described(data: Domains, rows: np.ndarray) -> pd.DataFrame:

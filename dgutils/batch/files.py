@@ -58,6 +58,7 @@ class PageBatch:
     about: str = ""  # Markdown, with which the index opens
     folder: Path = SHIPPED  # in which its links and pictures are looked for
     elsewhere: dict[str, str] = field(default_factory=dict)  # another report's pages, by notebook
+    shows_images: bool = True  # of the data, in its figures
 
 
 def read_batch(name: str, overrides: Values) -> PageBatch:

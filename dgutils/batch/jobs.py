@@ -48,6 +48,13 @@ class Job:
     search: SearchPlan | None = None
     share: str = ""  # of that search's trials, if it only trains those, ahead of the page
     ending: str = ""  # of the names of the files that it saves, if a later page would have them
+    shows_images: bool = True
+
+    @property
+    def own_paths(self) -> list[Path]:
+        """The user's data and model, which a shared page must not locate."""
+        given = (str(self.parameters.get(key, "")) for key in ("data", "images", "model"))
+        return [Path(path) for path in (self.plan.data, *given) if Path(path).is_absolute()]
 
     def describe(self) -> str:
         label = ", ".join(filter(None, [self.label, self.share and f"trials {self.share}"]))

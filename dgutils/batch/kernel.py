@@ -53,6 +53,7 @@ def execute(
             ours = {results.LOG_VARIABLE: str(log), results.OUT_VARIABLE: str(out)}
             ours |= {results.MODEL_VARIABLE: job.model, "MPLBACKEND": "inline", **environment}
             ours |= {results.SHARE_VARIABLE: job.share, ENDING_VARIABLE: job.ending}
+            ours[results.HIDE_VARIABLE] = "" if job.shows_images else "1"
             await super().start_kernel(**options, cwd=str(job.path.parent), env=os.environ | ours)
             processes.append(self.provisioner.process)  # type: ignore[union-attr]
             RUNNING.update(processes)
@@ -110,7 +111,8 @@ def execute(
         files = [
             file for file, stamp in _named_files(job, out).items() if stamp != earlier.get(file)
         ]
-        return Outcome(job, notebook, error, time.monotonic() - started, *asked_for, files)
+        seconds = time.monotonic() - started
+        return Outcome(job, notebook, error, seconds, *asked_for, files, results.showed_images(log))
 
 
 def _named_files(job: Job, out: Path) -> dict[str, int]:

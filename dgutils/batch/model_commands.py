@@ -10,16 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dgutils import model as models
 from dgutils.data.entries import some
 from dgutils.data.results import csv_cell
 from dgutils.errors import UserError
-from dgutils.model.adaptation import with_labels
 from dgutils.model.assessment import NO_LABEL, listed
-from dgutils.model.export import check_replaceable
-from dgutils.model.prediction import columns, model_in, needed
+from dgutils.model.calibration import labels_to_certify
+from dgutils.model.files import check_replaceable, model_in
+from dgutils.model.prediction import columns, needed
 
 __all__: list[str] = []
 
@@ -37,7 +35,7 @@ def predict(options: Namespace) -> int:
 
 def assess(options: Namespace) -> int:
     model = models.load_model(options.model)
-    needed(model.calibration, "assess")
+    needed(model._examples, "assess")
     if options.out:
         with warnings.catch_warnings(action="ignore"):  # the page gives them
             listed(model.class_names, options.path)  # refuse before a kernel starts
@@ -49,10 +47,12 @@ def assess(options: Namespace) -> int:
         print(json.dumps(summary, indent=1))
     elif not options.out:
         print(*site.findings(), sep="\n")
-        if summary["labelled"] < summary["images"]:
+        if NO_LABEL in site.labels:
             paths = site.paths
             print(
-                "Most worth labelling:", *(paths[r] for r in site.worth_labelling(10)), sep="\n  "
+                "Most worth labelling, to adapt with:",
+                *(paths[r] for r in site.worth_labelling(10)),
+                sep="\n  ",
             )
         print("With --out DIR, a report shows more, with pictures.")
     return int(summary["unreadable"] > 0)
@@ -73,40 +73,63 @@ def _reported(options: Namespace) -> dict[str, Any] | None:
         str(SHIPPED / "12_new_site.py"), {"model": str(model), "images": str(images)}
     )
     with redirect_stdout(sys.stderr if options.json else sys.stdout):
-        succeeded = run_batch(replace(batch, title="Assessment"), out)
+        succeeded = run_batch(
+            replace(batch, title="Assessment", shows_images=not options.no_images), out
+        )
     return json.loads((out / "assessment.json").read_bytes()) if succeeded else None
 
 
-def adapt(options: Namespace) -> int:
+def _new_site(options: Namespace) -> tuple[models.Assessment, Path]:
+    """The labelled images of a site, and the folder for the model that is made from them."""
     old, new = model_in(options.model).resolve(), Path(options.out).expanduser().resolve()
     if new.is_relative_to(old):
         raise UserError(f"The model in {old} is kept as it is. Give --out a folder outside it.")
     check_replaceable(new)
-    if (card := new / "model.json").exists() and b'"adapted_with":' not in card.read_bytes():
+    card = (new / "model.json").read_bytes() if (new / "model.json").exists() else b""
+    if card and b'"adapted_with":' not in card and b'"certified":' not in card:
         raise UserError(f"{new} holds a model that adapt did not make. Move it, or change --out.")
-    site = models.assess(model := models.load_model(old), options.path)
-    lacking = [name for at, name in enumerate(model.class_names) if at not in site.labels]
-    if len(lacking) == len(model.class_names) - 1:
-        raise UserError("From one class, it would learn that the site is that class. Label others.")
+    site = models.assess(models.load_model(old), options.path)
     if site.unreadable:
-        raise UserError("Nothing was adapted. Replace or remove the images that cannot be read.")
-    models.adapt(site, new)
+        raise UserError("Nothing was written. Replace or remove the images that cannot be read.")
+    return site, new
+
+
+def adapt(options: Namespace) -> int:
+    site, folder = _new_site(options)
+    names = site.model.class_names
+    lacking = [name for at, name in enumerate(names) if at not in site.labels]
+    if len(lacking) == len(names) - 1:
+        raise UserError("From one class, it would learn that the site is that class. Label others.")
+    card = models.adapt(site, folder).card
     if lacking:
         message = f"No labels of {some(lacking, 5)}: check that the new model still finds those."
         warnings.warn(message, stacklevel=1)
-    rows = np.flatnonzero(site.labels != NO_LABEL)
-    print(f"Wrote {new}, adapted with {len(rows):,} labelled images.")
-    if len(rows) >= 10:
-        guesses = site.probabilities.argmax(axis=1)
-        before = (guesses == site.labels)[rows].mean()
-        for hidden in (rows[first::5] for first in range(5)):
-            guesses[hidden] = with_labels(site, np.setdiff1d(rows, hidden))[hidden]
-        after = (guesses == site.labels)[rows].mean()
-        print(f"Right on those: {before:.0%} before, and {after:.0%} after, by cross-validation.")
+    print(f"Wrote {folder}, adapted with {card['adapted_with'][-1]:,} labelled images.")
+    print(f"{card['verdict_reason']} Its verdict is '{card['verdict']}'.")
+    return 0
+
+
+def certify(options: Namespace) -> int:
+    site, folder = _new_site(options)
+    sample = models.certify(site, folder).calibrations[0]
+    print(f"Wrote {folder}, certified with {len(sample.right):,} labelled images.")
+    for accuracy in (0.9, 0.95, 0.98, 0.99):
+        coverage = (sample.confidence >= sample.least_confidence(accuracy)).mean()
+        outcome = f"is certified, and accepts about {coverage:.0%} of the images"
+        if not coverage:
+            least = labels_to_certify(accuracy)
+            cause = (
+                f"that takes {least:.0f} labels"
+                if least > len(sample.right)
+                else "it errs too often"
+            )
+            outcome = f"is not certified: {cause}"
+        print(f"--abstain {accuracy:g} {outcome}.")
     return 0
 
 
 def export(options: Namespace) -> int:
-    file = models.export_onnx(models.load_model(options.model, "cpu"), options.file, options.int8)
+    model = models.load_model(options.model, "cpu")
+    file = models.export_onnx(model, options.file, options.int8, options.abstain)
     print(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB).")
     return 0

@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -54,12 +55,8 @@ def declared(notebook: NotebookNode) -> Values:
 
 def registered(notebook: NotebookNode) -> dict[str, list[str] | None]:
     """The methods that its code registers by name, each with its options if they are spelt out."""
-    calls: list[ast.AST] = []
-    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
-        with suppress(SyntaxError):  # a cell in another language
-            calls += ast.walk(ast.parse(re.sub(r"(?m)^[%!].*", "", cell.source)))
     found: dict[str, list[str] | None] = {}
-    for call in calls:
+    for call in (node for cell in _cells(notebook) for node in ast.walk(cell)):
         if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == "register":
             order = ("name", "loss", "policy", "revision", "options")
             given: dict[Any, Any] = dict(zip(order, call.args, strict=False))
@@ -77,15 +74,22 @@ def _is_text(node: ast.AST | None) -> bool:
 
 
 def exports_model(notebook: NotebookNode) -> bool:
-    """Into the report's folder, as `09_your_data` does, and the copies that users made of it."""
-    call = re.compile(r"""\.export\(.*(model_folder\(\)|output_folder\(\) / ["']model["'])""")
-    return any(call.search(cell.source) for cell in notebook.cells if cell.cell_type == "code")
+    """Whether it names the model's folder in the report, as `09_your_data` and its copies do."""
+    code = "\n".join(map(ast.unparse, _cells(notebook)))
+    return "model_folder()" in code or (".export(" in code and "output_folder() / 'model'" in code)
 
 
 def searches(notebook: NotebookNode) -> bool:
     """With its parameters, as `one_search` does, and the copies that users made of it."""
     call = ".search(trials, selection, search_seed)"
-    return any(call in cell.source for cell in notebook.cells if cell.cell_type == "code")
+    return any(call in ast.unparse(cell) for cell in _cells(notebook))
+
+
+def _cells(notebook: NotebookNode) -> Iterator[ast.Module]:
+    """Its code as syntax trees, in which line breaks and comments make no difference."""
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        with suppress(SyntaxError):  # a cell in another language
+            yield ast.parse(re.sub(r"(?m)^(\s*)[%!](?=[%\w]).*", r"\1pass", cell.source))
 
 
 def read_notebook(path: Path) -> NotebookNode:

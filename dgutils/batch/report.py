@@ -1,12 +1,13 @@
 """Writes a batch's folder: a page for each notebook, index.html and results.csv."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from itertools import count
+from html import escape
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -45,6 +46,7 @@ class Outcome:
     rows: Sequence[ResultRow] = ()  # the runs that it asked for
     trials: Sequence[ResultRow] = ()
     files: Sequence[str] = ()  # that its code names, and wrote into the report
+    has_images: bool = False  # whether its figures have a place for the data's images
 
 
 @contextmanager
@@ -57,6 +59,11 @@ def claimed(out: Path, batch: PageBatch) -> Iterator[None]:
             raise UserError(f"{out / name} is not part of a report. Move it, or change --out.")
     if (out / FOLDER).is_file():
         raise UserError(f"{out / FOLDER} is not part of a report. Move it, or change --out.")
+    if any(job.model and (out / job.model).exists() for job in batch.jobs):
+        from dgutils.model.files import check_replaceable  # which loads torch
+
+        for job in (job for job in batch.jobs if job.model):
+            check_replaceable(out / job.model)
     try:
         out.mkdir(parents=True, exist_ok=True)
         held = FileLock(out / LOCK, blocking=False).acquire()
@@ -71,21 +78,6 @@ def claimed(out: Path, batch: PageBatch) -> Iterator[None]:
         finally:
             with suppress(OSError):  # Windows refuses, and there filelock deletes it
                 (out / LOCK).unlink()
-
-
-def model_stamp(out: Path, job: Job) -> tuple[int, int] | None:
-    """Changes whenever the job's model is exported. None if there is no such model."""
-    if job.model and (card := out / job.model / "model.json").is_file():
-        return card.stat().st_ino, card.stat().st_mtime_ns
-    return None
-
-
-def set_aside_model(out: Path, outcome: Outcome) -> Outcome:
-    """Rename an earlier batch's model, which would pass for that of a page that has failed."""
-    names = (f"{outcome.job.model}-earlier-{number}" for number in count(1))
-    name = next(name for name in names if not (out / name).exists())
-    (out / outcome.job.model).rename(out / name)
-    return replace(outcome, error=f"{outcome.error}\nThe model that was here is now in {name}.")
 
 
 def write_page(out: Path, batch: PageBatch, outcome: Outcome, linked: Sequence[Job]) -> None:
@@ -104,7 +96,16 @@ def write_page(out: Path, batch: PageBatch, outcome: Outcome, linked: Sequence[J
         methods=_explainer([job])(job.plan.methods[0]) if is_of_one else {},
         files=[file for file in outcome.files if f'href="{file}"' not in "".join(page.blocks)],
     )
-    exports.write(html)
+    exports.write(_without_own_paths(html, out, [job]))
+
+
+def _without_own_paths(html: str, out: Path, jobs: Sequence[Job]) -> str:
+    """Messages and printed output may say where the data or the report lies."""
+    folders = {path.parent for path in (out, *(p for job in jobs for p in job.own_paths))}
+    for folder in sorted(folders, key=lambda path: -len(path.parts)):
+        if len(folder.parts) > 1:
+            html = re.sub(rf"(?<![\w/+]){re.escape(escape(f'{folder}{os.sep}'))}", "…/", html)
+    return html
 
 
 def _addresses(batch: PageBatch, linked: Sequence[Job]) -> dict[str, str]:
@@ -155,7 +156,7 @@ def write_index(
         trials=trials,
         answer=(answer := _answer(done[0]) if len(batch.jobs) == len(done) == 1 else []),
     )
-    exports.write(html)
+    exports.write(_without_own_paths(html, out, batch.jobs))
     if rows or (out / "results.csv").exists():
         write_csv(rows, out / "results.csv")
         write_csv(rows, out / "details.csv", DETAILS)

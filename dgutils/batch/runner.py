@@ -39,7 +39,8 @@ def run_batch(batch: PageBatch, out: Path, at_once: int = 1, executor: str = "lo
 
 
 def _run(batch: PageBatch, out: Path, at_once: int, executor: str) -> bool:
-    earlier_models = {job.page: report.model_stamp(out, job) for job in batch.jobs}
+    batch = replace(batch, jobs=[replace(j, shows_images=batch.shows_images) for j in batch.jobs])
+    models, copies = _models(out, batch), set(out.glob("model*-earlier-*"))
     if batch.unused:
         print(f"No notebook of this batch takes {', '.join(batch.unused)}.", file=sys.stderr)
     ended: dict[str, Outcome] = {}
@@ -56,9 +57,11 @@ def _run(batch: PageBatch, out: Path, at_once: int, executor: str) -> bool:
             for outcome in outcomes:
                 for trial in outcome.trials:
                     trial["trained"] |= (outcome.job.page, trial["trial"]) in ahead
-                stamp = report.model_stamp(out, outcome.job)
-                if outcome.error and stamp and stamp == earlier_models[outcome.job.page]:
-                    outcome = report.set_aside_model(out, outcome)
+                if outcome.error and outcome.job.model in dict(models & _models(out, batch)):
+                    note = (
+                        f"The model in {outcome.job.model}/ is from an earlier run, and is intact."
+                    )
+                    outcome = replace(outcome, error=f"{outcome.error}\n{note}")
                 ended[outcome.job.page] = outcome
                 summing_up = write_index()
                 report.write_page(out, batch, outcome, batch.jobs)
@@ -74,9 +77,17 @@ def _run(batch: PageBatch, out: Path, at_once: int, executor: str) -> bool:
     finally:
         print(f"Report: {out / 'index.html'}")
     print(*summing_up, sep="\n")
+    for copy in sorted(set(out.glob("model*-earlier-*")) - copies):
+        print(f"The model that was there before is now in {copy}.")
     if failed := [job.describe() for job in batch.jobs if ended[job.page].error]:
         print(f"Failed: {'; '.join(failed)}.", file=sys.stderr)
     return not failed
+
+
+def _models(out: Path, batch: PageBatch) -> set[tuple[str, int]]:
+    """Each page's model that exists, with the time of its export."""
+    cards = {job.model: out / job.model / "model.json" for job in batch.jobs if job.model}
+    return {(name, card.stat().st_mtime_ns) for name, card in cards.items() if card.is_file()}
 
 
 def _trials_ahead(batch: PageBatch, out: Path, at_once: int, executor: str) -> set[tuple[str, int]]:

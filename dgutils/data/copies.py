@@ -12,6 +12,7 @@ LEAST_CONTRAST = 4  # grey levels: a flatter image is a copy of nothing
 # Aligned images, such as radiographs, are all alike. So a copy must be much nearer than an image's
 # twentieth neighbour is. Distances are 1 less the cosine.
 NEIGHBOUR, NEARER, ALWAYS, NEVER = 20, 0.3, 0.003, 0.15
+ROUNDING = 1e-6  # in place of ALWAYS for features, in which a whole class can be that near
 LARGEST_PART, PARTITIONS = 4096, 4  # past that many images, only like ones are compared
 
 
@@ -54,6 +55,8 @@ def near_pairs(vectors: np.ndarray, nearer: float = NEARER) -> np.ndarray:
 
 def has_copy(vectors: np.ndarray, known: np.ndarray, nearer: float) -> np.ndarray:
     """For each vector, whether it is a near-copy of one of the `known`."""
+    if not len(known):
+        return np.zeros(len(vectors), bool)
     units, known = _units(vectors), _units(known)
     blocks = np.array_split(units, 1 + len(units) * len(known) // LARGEST_PART**2)
     return np.concatenate([_is_near(b, known, nearer, _even(vectors)).any(axis=1) for b in blocks])
@@ -86,7 +89,9 @@ def _is_near(units: np.ndarray, known: np.ndarray, nearer: float, even: int) -> 
     if even < units.shape[1]:
         distances -= np.abs(units[:, even:] @ known[:, even:].T)
     usual = np.partition(distances, rank, axis=1)[:, rank, None]
-    return distances <= (nearer * usual).clip(ALWAYS, NEVER)
+    # Among a few images, that neighbour is of another class, and says less.
+    furthest = NEVER * max(rank / NEIGHBOUR, 1 / 3)
+    return distances <= (nearer * usual).clip(ALWAYS if even == HALF else ROUNDING, furthest)
 
 
 def _parts(units: np.ndarray) -> Iterator[np.ndarray]:

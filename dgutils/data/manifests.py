@@ -148,18 +148,15 @@ def read_split_lists(files: Sequence[Path]) -> list[ImageEntry]:
         numbers |= pairs
     if named and len(dict(numbers)) < len(numbers):
         raise UserError(f"The lists in {files[0].parent} number one class folder in two ways.")
-    above = len(os.path.commonprefix([entry[0] for entry in entries]))  # type: ignore[arg-type]
     # An absolute path begins with folders that every image has, and which name no domain.
-    entries = [
-        (f[min(above, len(f) - 1) :] if Path(*f).is_absolute() else f, *e) for f, *e in entries
-    ]
-    layout, named = essential(entry[0] for entry in entries), _one_to_one(numbers)
-    return [
-        ImageEntry(
-            layout[folders][0], folders[-1] if named else label, str(image), image, origin=origin
-        )
-        for folders, label, image, origin in entries
-    ]
+    above = len(os.path.commonprefix([entry[0][:-1] for entry in entries]))  # type: ignore[arg-type]
+    below = {f: f[above:] if Path(*f).is_absolute() else f for f, *_ in entries}
+    layout, named = essential(below.values()), _one_to_one(numbers)
+    rows = []
+    for folders, label, image, origin in entries:
+        domain, label = layout[below[folders]][0], folders[-1] if named else label
+        rows.append(ImageEntry(domain, label, str(image), image, origin=origin))
+    return rows
 
 
 def _one_to_one(pairs: set[tuple[str, str]]) -> bool:

@@ -38,6 +38,7 @@ _HARMLESS = re.compile(r"[-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[a-zA-Z]+)", re.A
 LOG_VARIABLE = "DGUTILS_RUN_LOG"
 OUT_VARIABLE = "DGUTILS_OUT"
 MODEL_VARIABLE = "DGUTILS_MODEL"
+HIDE_VARIABLE = "DGUTILS_NO_IMAGES"
 SHARE_VARIABLE = "DGUTILS_TRIALS"  # "2/5": this kernel is only to train trials 2, 7, 12 and so on
 
 # The notebooks and published results lie inside an installed package, and beside it in a checkout.
@@ -53,18 +54,22 @@ def record(row: Mapping[str, Any], trained: bool) -> None:
 
 
 def tell_batch(line: ResultRow) -> None:
-    """Tell the batch that is running this notebook, if there is one, about a run or a trial."""
+    """Tell the batch that is running this notebook, if any, about a run, a trial or a figure."""
     if log := os.environ.get(LOG_VARIABLE):
         with Path(log).open("a", encoding="utf-8") as file:
             print(json.dumps(line, default=lambda scalar: scalar.item()), file=file)
 
 
 def read_log(log: Path) -> list[ResultRow]:
-    return once_each(row for row in _logged(log) if "trial" not in row)
+    return once_each(row for row in _logged(log) if "run_id" in row)
 
 
 def read_trials(log: Path) -> list[ResultRow]:
     return [row for row in _logged(log) if "trial" in row]
+
+
+def showed_images(log: Path) -> bool:
+    return any("images" in row for row in _logged(log))
 
 
 def _logged(log: Path) -> list[ResultRow]:

@@ -18,7 +18,10 @@ from dgutils.experiment.identity import RunSpec
 from dgutils.experiment.scoring import result_row, scored
 from dgutils.experiment.store import Run
 from dgutils.methods import BUILT_IN
-from dgutils.model.calibration import Calibration, sharpness, tempered
+from dgutils.methods.method import Method
+from dgutils.model import building
+from dgutils.model.calibration import sharpness, tempered
+from dgutils.model.site import Site
 from dgutils.sources import frozen
 from dgutils.sources.scores import score
 
@@ -39,9 +42,11 @@ class Rehearsal:
     rows: np.ndarray = field(repr=False)  # in the study's data
     labels: np.ndarray = field(repr=False)
     domains: np.ndarray = field(repr=False)
+    units: np.ndarray = field(repr=False)  # shared by the images of a group, and by near-copies
     taught: np.ndarray = field(repr=False)  # whether its fold had training images of its class
     probabilities: dict[str, np.ndarray] = field(repr=False)  # by method: seeds × images × classes
     _sharpness: dict[str, np.ndarray] = field(repr=False)  # of each image's run, on its validation
+    _runs: dict[Fold, RunSpec] = field(repr=False)  # those of the first method and seed
 
     def scores(self, metric: str | None = None) -> pd.DataFrame:
         """Methods down and held-out domains across, as means over seeds."""
@@ -81,11 +86,22 @@ class Rehearsal:
         """
         method = run.record["method"]
         ratio = self._sharpness[method] / sharpness(run.arrays["val_probabilities"])
-        return tempered(self.probabilities[method][0], ratio[:, None])
+        return tempered(self.probabilities[method][0], ratio)
 
-    def calibration(self, run: Run) -> Calibration:
-        parts = self.as_if_by(run), self.labels, self.domains
-        return Calibration.fitted(*(part[self.taught] for part in parts))
+    def held_out(self, run: Run, method: Method) -> list[building.HeldOut]:
+        """Each domain as its fold's model saw it, by which to calibrate this run's model."""
+        found, probabilities, members = [], self.as_if_by(run), self.members()
+        for fold, spec in self._runs.items():
+            network = fitting.fitted(spec := replace(spec, method=method))[0].network()
+            model = building.uncalibrated(network, spec.sources)[0]
+            for name in fold:
+                own, images = members[name], spec.held_out(name)
+                if (taught := self.taught[own]).any():
+                    looks = model._looks(*building.described(network, images.take(taught)))
+                    looks = looks._replace(probabilities=probabilities[own][taught])
+                    labels, site = images.labels[taught], model._add(Site(), looks)
+                    found.append(building.HeldOut(images.domains[0], looks, labels, site))
+        return found
 
 
 def folds(whole: RunSpec, targets: Sequence[str], most: Any) -> dict[Fold, RunSpec]:
@@ -107,7 +123,7 @@ def rehearse(wholes: Sequence[RunSpec], targets: Sequence[str], most_folds: obje
     """`wholes` has each method's run with each seed, on all the domains that may be used."""
     whole, data = wholes[0], wholes[0].data
     runs = folds(whole, targets, most_folds)
-    held_out = {name: whole.images(name) for fold in runs for name in fold}
+    held_out = {name: runs[fold].held_out(name) for fold in runs for name in fold}
     found: dict[tuple[str, int], list[np.ndarray]] = {}
     scales: dict[str, list[float]] = {}
 
@@ -147,8 +163,8 @@ def rehearse(wholes: Sequence[RunSpec], targets: Sequence[str], most_folds: obje
     stacked = {method: np.stack(seeds) for method, seeds in by_method.items()}
     sizes = list(map(len, held_out.values()))
     by_image = {method: np.repeat(each, sizes) for method, each in scales.items()}
-    columns = rows, data.labels[rows], data.domains[rows], taught
-    return Rehearsal(list(runs), metric, data.domain_names, *columns, stacked, by_image)
+    columns = rows, data.labels[rows], data.domains[rows], data.units[rows], taught
+    return Rehearsal(list(runs), metric, data.domain_names, *columns, stacked, by_image, runs)
 
 
 def _feature_steps(whole: RunSpec, targets: Sequence[str]) -> list[Step]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dgutils import realism
@@ -17,9 +18,12 @@ from dgutils.experiment.rehearsal import Rehearsal
 from dgutils.experiment.scoring import result_row, scored
 from dgutils.experiment.search import Findings
 from dgutils.experiment.store import Run
+from dgutils.experiment.verdict import verdict_on
 from dgutils.methods import METHODS, named
 from dgutils.methods.method import Method
-from dgutils.model.export import write_model
+from dgutils.model.building import build
+from dgutils.model.files import check_replaceable, save
+from dgutils.model.memory import Known
 from dgutils.network import Network
 from dgutils.network.runtime import choose_device
 from dgutils.settings.run_plan import (
@@ -71,8 +75,15 @@ class Study:
         return self._baseline(target).sources
 
     def images(self, domain: str) -> Images:
-        """A whole domain, to look at or to score on."""
-        return self._baseline(None).images(self._domain(domain))
+        """A domain's images as a run is scored on them: all, unless most groups span domains."""
+        if self._domain(domain) in self._baseline(None).settings.sources:
+            return self._baseline(None).images(domain)
+        spec = self._baseline(domain)
+        return spec.held_out(domain) if self.data.unit_name else spec.images(domain)
+
+    def groups(self, domain: str) -> np.ndarray:
+        """A number for each of its `images`, which a group's images and near-copies share."""
+        return self.data.units[self.images(domain).rows]
 
     def untrained(self, method: str = "erm", seed: int = 0) -> Network:
         """The network as it stands before a run's first step."""
@@ -154,17 +165,22 @@ class Study:
     ) -> Path:
         """Write a model for `load_model`, trained on every domain unless `target` is left out.
 
-        A `rehearsal` calibrates it, so that it can abstain, and estimate its accuracy.
+        A `rehearsal` gives it a verdict, and calibrates it for new sites. A different model that
+        is already in `folder` is first copied to FOLDER-earlier-N.
         """
         if rehearsal and (method not in rehearsal.probabilities or target in rehearsal.members()):
             raise UserError(f"Export needs a rehearsal of {method} that leaves out its target.")
-        run, sources = self.run(method, target), self.sources(target)
-        record = run.record | {
-            "run_id": run.id,
-            "held_out": rehearsal and rehearsal.described(method),
-        }
-        calibration = rehearsal.calibration(run) if rehearsal else None
-        return write_model(Path(folder), run.network(), record, sources, calibration)
+        check_replaceable(Path(folder).expanduser())
+        run, spec, data = self.run(method, target), self._spec(method, target, None), self.data
+        record, held_out = run.record | {"run_id": run.id}, []
+        if rehearsal:
+            record |= verdict_on(spec, run, rehearsal)._asdict()
+            record["held_out"] = rehearsal.described(method)
+            held_out = rehearsal.held_out(run, spec.method)
+        rows = np.r_[spec.sources.train.rows, spec.sources.validation.rows]
+        groups = rows[:0] if data.groups is None else np.unique(data.groups[rows])
+        known = Known().plus(data.signatures[rows], (data.group_names[g] for g in groups), run.id)
+        return save(build(run.network(), record, spec.sources, known, held_out), Path(folder))
 
     def is_stored(self, method: str, target: str | None, seed: int) -> bool:
         return self._spec(method, target, seed).folder.is_dir()

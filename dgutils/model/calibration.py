@@ -1,89 +1,150 @@
-"""What a model's confidence was worth on domains that it had not seen."""
+"""What a model's confidence was worth on labelled images, and at which sites that still holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
-from scipy.stats import binom, binomtest
+from scipy.stats import binom, norm
 
 from dgutils.errors import UserError
+from dgutils.model.site import FEWEST_FOR_A_SITE, UNUSUAL, Site
 from dgutils.sources.scores import best_temperature, domain_weights
 
 __all__ = ["Calibration"]
 
+# The images behind a calibration, from the most particular to the most general.
+CERTIFIED, ADAPTED, FAMILIAR, HELD_OUT = "certified", "adapted", "familiar", "held-out"
 TOLERANCE = 0.03  # below the worst held-out domain's accuracy, before there is a warning
 # With hardly a mistake to go by, the threshold would count even very sure answers as wrong.
 HIGHEST_THRESHOLD = 0.9
-FEWEST_ACCEPTED = 20  # held-out images: a few can be right by luck
+RISK = 0.05  # that a certified threshold falls short
+NOVEL_FROM = 0.9  # the novelty at which an image begins to get the temperature for new sites
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """The arrays hold the held-out images, most confident first. Each domain counts the same."""
+    """The arrays hold labelled images that the model had not seen, most confident first.
+
+    Each domain counts the same.
+    """
 
     temperature: float
-    error: float  # the most, in points, by which a held-out domain's estimate missed
+    error: float  # the most, in points, by which a domain's estimate missed
     confidence: np.ndarray
     right: np.ndarray
     domains: np.ndarray
+    kind: str = HELD_OUT
+    # An image is familiar enough to accept if neither of its distances exceeds its limit.
+    limits: np.ndarray = field(default_factory=lambda: np.full(2, np.inf))
+    # It speaks for a site whose position, measured from the centre, is within its reach.
+    centre: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    reach: np.ndarray = field(default_factory=lambda: np.full(3, np.inf))
 
     @classmethod
     def fitted(cls, probabilities: np.ndarray, labels: np.ndarray, domains: np.ndarray) -> Self:
-        """Each row of `probabilities` comes from a model that was trained without its domain."""
-        right = probabilities.argmax(axis=1) == labels
-        temperature = best_temperature(_logs(probabilities), labels, domains)[0]
-        confidence = tempered(probabilities, temperature).max(axis=1)
-        order = np.argsort(-confidence, kind="stable")
-        confidence, right, domains = confidence[order], right[order], domains[order]
-        errors = []
+        """With one temperature, fitted to `probabilities` of images that were not trained on."""
+        temperature = fit_temperature(probabilities, labels, domains)
+        return cls.of(tempered(probabilities, temperature), labels, domains, temperature)
+
+    @classmethod
+    def of(
+        cls,
+        probabilities: np.ndarray,
+        labels: np.ndarray,
+        domains: np.ndarray,
+        temperature: float,
+        **where: Any,
+    ) -> Self:
+        """Of probabilities as the model serves them. `where` gives the remaining fields."""
+        order = np.argsort(-probabilities.max(axis=1), kind="stable")
+        confidence, domains = probabilities.max(axis=1)[order], domains[order]
+        right, errors = (probabilities.argmax(axis=1) == labels)[order], []
         for own in (domains == domain for domain in np.unique(domains)):
             if own.all():  # no other domain is there to set a threshold
-                estimate = probabilities.max(axis=1).mean()
+                estimate = confidence.mean()
             else:
                 threshold = _thresholds(confidence[~own], right[~own], domains[~own])[0]
                 estimate = (confidence[own] >= threshold).mean()
             errors.append(100 * abs(float(estimate - right[own].mean())))
-        return cls(temperature, max(errors), confidence, right, domains)
+        return cls(temperature, max(errors), confidence, right, domains, **where)
+
+    def covers(self, site: Site) -> bool:
+        """Whether the site is enough like these images for their thresholds to apply."""
+        if site.count < FEWEST_FOR_A_SITE:
+            return bool((site.distances <= self.limits).all())
+        if self.kind != FAMILIAR:
+            return bool((site.position(self.centre) <= self.reach).all())
+        # Twice the usual share, since a few validation images set the scale only roughly.
+        usual = 2 * (1 - UNUSUAL + 1 / (len(self.right) + 1))
+        return bool(binom.sf(site.unusual - 1, site.count, min(usual, 0.5)) > 0.01)
 
     def estimate(self, confidence: np.ndarray) -> tuple[float, float, float]:
-        """A new site's accuracy without its labels, then the ends of its range, in percent.
+        """The accuracy of a site that it `covers`, then the ends of its range, in percent.
 
-        It is the share of images above the threshold at which, on the held-out domains, that
-        share equalled the accuracy (Garg and others, 2022).
+        It is the share of images above the threshold at which, on the labelled ones, that share
+        equalled the accuracy (Garg and others, 2022).
         """
         sure, strictly = self.passes(confidence).sum(axis=0).tolist()
         estimate, (low, high) = 100 * sure / len(confidence), wilson(sure, len(confidence))
-        below, above = (float(np.hypot(self.error, end - estimate)) for end in (low, high))
+        # A few domains can all be estimated well by luck, so how much they differ counts too.
+        if len(accuracies := self.accuracies) > 1:
+            error = self.error + 100 * float(accuracies.std(ddof=1))
+        else:
+            error = self.error + float(np.ptp(wilson(self.right.sum(), len(self.right)))) / 2
+        below, above = (float(np.hypot(error, end - estimate)) for end in (low, high))
         # Where other readings of the same confidences disagree, the range holds them too.
         ends = [estimate - below, estimate + above, 100 * strictly / len(confidence)]
         ends.append(100 * float(confidence.mean()))
         return estimate, max(min(ends), 0.0), min(max(ends), 100.0)
 
     @cached_property
+    def accuracies(self) -> np.ndarray:
+        """Each domain's, as a share."""
+        return np.array([self.right[self.domains == d].mean() for d in np.unique(self.domains)])
+
+    @cached_property
     def thresholds(self) -> tuple[float, float]:
-        """The one that is used, and the one that the held-out domains alone would set."""
+        """The estimate's threshold, and what it would be without `HIGHEST_THRESHOLD`."""
         return _thresholds(self.confidence, self.right, self.domains)
 
     def passes(self, confidence: np.ndarray | float) -> np.ndarray:
         return np.asarray(confidence)[..., None] >= self.thresholds
 
     def least_confidence(self, accuracy: float) -> float:
-        """The lowest from which every held-out domain was this accurate. Infinite if none is."""
-        if isinstance(accuracy, bool) or not 0 < accuracy <= 1:
-            raise UserError(
-                f"abstain is a share above 0 and up to 1, such as 0.99, not {accuracy}."
-            )
+        """The lowest from which every domain was this accurate. Infinite if none is."""
+        check_share(accuracy)
+        if self.kind == CERTIFIED:
+            return self._certified(accuracy)
         reached = np.append(np.diff(self.confidence) < 0, True)  # equals go in or out together
-        reached[: FEWEST_ACCEPTED - 1] = False
+        # As if the next image were a mistake, so that a lucky few set no threshold.
+        reached &= np.cumsum(self.right) >= accuracy * (np.arange(len(reached)) + 2) - 1e-9
         for own in (self.domains == domain for domain in np.unique(self.domains)):
             reached &= np.cumsum(own & self.right) >= accuracy * np.cumsum(own) - 1e-9
-        return float(self.confidence[reached].min(initial=np.inf))
+        # Easy domains can be right even when unsure. No answer may be ten times as risky as asked.
+        return max(float(self.confidence[reached].min(initial=np.inf)), 1 - 10 * (1 - accuracy))
+
+    def _certified(self, accuracy: float) -> float:
+        """Learn then Test (Angelopoulos and others, 2021), with exact binomial tests.
+
+        Ever more images are accepted, in an order that the labels do not affect, until a test
+        fails. So the risk is spent once.
+        """
+        counts = np.arange(1, len(self.right) + 1)
+        bearable = binom.ppf(RISK, counts, 1 - accuracy)  # one more than the mistakes that pass
+        rungs = counts[(np.diff(bearable, prepend=0) > 0) & (counts >= len(counts) // 4)]
+        found, below = np.inf, np.append(self.confidence, 0)
+        for count in (*rungs, len(counts)):
+            wrong = ~self.right[self.confidence > below[count]]
+            if not binom.cdf(wrong.sum(), len(wrong), 1 - accuracy) <= RISK:
+                break
+            found = float(np.nextafter(below[count], 1))
+        return found
 
     def warning(self, passed: np.ndarray, total: int) -> str:
         """`passed` counts the images above each threshold. Are they clearly too few?"""
-        worst = min(self.right[self.domains == each].mean() for each in np.unique(self.domains))
+        worst = self.accuracies.min()
         sure, strictly = binom.cdf(passed, total, [max(worst - TOLERANCE, 0), worst / 3]) < 0.01
         advice = "Label a few, and check them with dgutils assess."
         if sure:
@@ -95,6 +156,28 @@ class Calibration:
         return doubt if strictly else ""
 
 
+def check_share(accuracy: float) -> None:
+    if isinstance(accuracy, bool) or not 0 < accuracy <= 1:
+        raise UserError(f"abstain is a share above 0 and up to 1, such as 0.99, not {accuracy}.")
+
+
+def labels_to_certify(accuracy: float) -> float:
+    """How many accepted images it takes, if none is wrong."""
+    return float(np.ceil(np.log(RISK) / np.log(accuracy))) if accuracy < 1 else np.inf
+
+
+def newness(novelty: Any) -> Any:
+    """From 0 for a familiar image to 1 for one of a new site. It takes arrays and tensors."""
+    return ((novelty - NOVEL_FROM) / (1 - NOVEL_FROM)).clip(0, 1)
+
+
+def fit_temperature(
+    probabilities: np.ndarray, labels: np.ndarray, domains: np.ndarray, shares: Any = 1.0
+) -> float:
+    """The one with the least cross-entropy, if each image gets it to the power of its share."""
+    return best_temperature(_logs(probabilities), labels, domains, shares)[0]
+
+
 def sharpness(probabilities: np.ndarray) -> float:
     """By how much a model's first choice usually leads its second, in logits."""
     second, first = np.sort(_logs(probabilities), axis=1)[:, -2:].T
@@ -102,14 +185,16 @@ def sharpness(probabilities: np.ndarray) -> float:
 
 
 def tempered(probabilities: np.ndarray, temperature: float | np.ndarray) -> np.ndarray:
-    """In float64, where even very confident answers stay in order."""
-    return softmax(_logs(probabilities) / temperature, axis=1)
+    """With one temperature, or one for each image. In float64, very sure answers stay in order."""
+    return softmax(_logs(probabilities) / np.reshape(temperature, (-1, 1)), axis=1)
 
 
-def wilson(count: int, total: int) -> tuple[float, float]:
-    """The 95% interval of a share, in percent."""
-    low, high = binomtest(count, total).proportion_ci(method="wilson")
-    return 100 * float(low), 100 * float(high)
+def wilson(count: float, total: float) -> tuple[float, float]:
+    """The 95% interval of a share, in percent. The counts need not be whole."""
+    z = float(norm.isf(0.025))
+    half = z * (max(count * (1 - count / total), 0) + z**2 / 4) ** 0.5
+    low, high = (100 * float(count + z**2 / 2 + end) / (total + z**2) for end in (-half, half))
+    return max(low, 0.0), min(high, 100.0)
 
 
 def _logs(probabilities: np.ndarray) -> np.ndarray:

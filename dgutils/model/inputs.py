@@ -1,4 +1,4 @@
-"""What a model is given to look at: files, folder trees, and images in memory."""
+"""What a model is given to look at: files, folder trees, manifests and images in memory."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from dgutils.data import forms, manifests, parquet
 from dgutils.data.deep_images import Changes, from_bands
+from dgutils.data.entries import ImageEntry
 from dgutils.data.folders import walk
 from dgutils.data.images import is_image
 from dgutils.errors import UserError
@@ -24,6 +26,7 @@ Given = str | Content | np.ndarray | Iterable[str | Content | np.ndarray]
 class Input(NamedTuple):
     name: str  # its path, or its place among what was given
     content: Content
+    group: str = ""  # from a manifest
 
 
 def inputs(given: Given) -> Iterator[Input]:
@@ -49,9 +52,27 @@ def _items(given: Any) -> Iterable[Any]:
     return given if isinstance(given, Iterable) and not hasattr(given, "read") else [given]
 
 
+def is_manifest(path: Path) -> bool:
+    is_text = path.suffix.lower() in (*manifests.TABLES, *manifests.LISTS)
+    return path.is_file() and (is_text or parquet.is_parquet(path))
+
+
+def manifest_rows(file: Path) -> list[ImageEntry]:
+    """Any manifest that deploy takes. A CSV needs only its column of paths."""
+    is_table = file.suffix.lower() in manifests.TABLES
+    rows = manifests.read_entries(file, ["path"]) if is_table else forms.read(str(file), True)[0]
+    if not rows:
+        raise UserError(f"{file} lists no images.")
+    for row in (row for row in rows if not row.path):
+        raise UserError(f"{row.origin}the path is empty. Fill it in or remove the row.")
+    return list({row[:5]: row for row in rows}.values())
+
+
 def _files(path: Path) -> Iterable[Input]:
     if not path.exists():
         raise UserError(f"There is no file or folder at {path}.")
+    if is_manifest(path):
+        return [Input(row.path, row.content) for row in manifest_rows(path)]
     if path.is_dir() and not any(map(is_image, walk(path))):
         raise UserError(f"There are no images in {path}.")
     files = filter(is_image, walk(path)) if path.is_dir() else [path]

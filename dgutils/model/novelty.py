@@ -3,21 +3,20 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.stats import binom
 from torch import Tensor
 
 __all__: list[str] = []
 
 NEIGHBOURS = 5
-UNUSUAL = 0.95  # one source image in twenty scores above this
 
 
 def appearance(images: Tensor) -> Tensor:
     """Brightness, contrast, colour and grain. A good backbone is trained to ignore just these."""
     grey = images.mean(dim=1)
-    grain = grey.diff(dim=1).abs()
+    grain = (grey[:, 1:] - grey[:, :-1]).abs()
     amounts = [grey, 1 - grey, images.amax(dim=1) - images.amin(dim=1), grain, grain.square()]
     amounts += [(grey - grey.mean(dim=(1, 2), keepdim=True)).abs()]
     return (torch.stack([amount.mean(dim=(1, 2)) for amount in amounts], dim=1) + 1e-3).log()
@@ -36,45 +35,28 @@ class Novelty:
     @classmethod
     def calibrated(cls, train: tuple[Tensor, Tensor], validation: tuple[Tensor, Tensor]) -> Self:
         """Each part is the backbone's features and the `appearance` of the same images."""
-        known = F.normalize(train[0].cpu(), dim=1), train[1].cpu()
-        distances = _distances(*known, *validation)
+        known, new = ((F.normalize(f.cpu(), dim=1), a.cpu()) for f, a in (train, validation))
+        distances = _distances(*known, *new)
         centre, spread = distances.mean(dim=0), distances.std(dim=0, correction=0).clamp(min=1e-6)
         return cls(*known, centre, spread, ((distances - centre) / spread).amax(dim=1).sort()[0])
 
-    def __call__(self, features: Tensor, looks: Tensor) -> Tensor:
-        """The share of source validation images that are less unusual than each of these."""
-        distances = _distances(self.contents, self.looks, features, looks)
-        scores = ((distances - self.centre) / self.spread).amax(dim=1)
-        return torch.searchsorted(self.usual, scores) / len(self.usual)
+    def distances(self, contents: Tensor, looks: Tensor) -> Tensor:
+        """From each image to its nearest training images: in content, and in appearance."""
+        return _distances(self.contents, self.looks, contents, looks)
+
+    def rank(self, distances: Tensor) -> Tensor:
+        """The novelty: the share of validation images that are less unusual than each of these."""
+        scores = ((distances - self.centre) / self.spread).amax(dim=1, keepdim=True)
+        return (self.usual < scores).float().mean(dim=1)
+
+    @property
+    def limits(self) -> np.ndarray:
+        """The distances beyond which an image is more unusual than any validation image."""
+        return (self.centre + self.spread * self.usual[-1].clamp(min=2)).numpy()
 
 
-def _distances(contents: Tensor, known_looks: Tensor, features: Tensor, looks: Tensor) -> Tensor:
+def _distances(known: Tensor, known_looks: Tensor, contents: Tensor, looks: Tensor) -> Tensor:
     scale = known_looks.std(dim=0, correction=0).clamp(min=0.05)
-    by_content = 1 - F.normalize(features.cpu(), dim=1) @ contents.T
-    by_look = ((looks.cpu()[:, None] - known_looks) / scale).norm(dim=2)
-    nearest = torch.stack([by_content, by_look], dim=1).topk(
-        min(NEIGHBOURS, len(contents)), largest=False
-    )
-    return nearest.values.mean(dim=2)
-
-
-@dataclass
-class Tally:
-    """Counts novelty scores as they stream past, to say at the end whether they call for care."""
-
-    total: int = 0
-    unusual: int = 0
-    lowest: float = 1.0
-
-    def add(self, novelty: float) -> None:
-        self.total, self.unusual = self.total + 1, self.unusual + (novelty > UNUSUAL)
-        self.lowest = min(self.lowest, novelty)
-
-    def warning(self) -> str:
-        by_chance = binom.sf(self.unusual - 1, self.total, 1 - UNUSUAL)
-        if 4 * self.unusual <= self.total or (by_chance > 0.01 and self.lowest < 0.99):
-            return ""
-        return (
-            f"{self.unusual:,} of {self.total:,} images look unlike every source domain (novelty "
-            f"above {UNUSUAL}, where one in twenty is usual). Check some predictions by hand."
-        )
+    by_look = ((looks[:, None] - known_looks) / scale).square().sum(dim=2).sqrt()
+    both = torch.stack([1 - contents @ known.T, by_look], dim=1)
+    return both.topk(min(NEIGHBOURS, len(known)), largest=False).values.mean(dim=2)

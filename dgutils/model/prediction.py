@@ -1,41 +1,67 @@
-"""Opening an exported model, and classifying images with it."""
+"""Classifying images with an exported model."""
 
-import json
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
-from safetensors import SafetensorError
+from scipy.stats import binom
 from torch import Tensor
 
 from dgutils.data.images import decode, quietly
 from dgutils.errors import UserError
-from dgutils.model.calibration import Calibration, tempered
-from dgutils.model.export import FILES, FORMAT, Examples, read_reference
+from dgutils.model.calibration import (
+    ADAPTED,
+    CERTIFIED,
+    FAMILIAR,
+    HELD_OUT,
+    Calibration,
+    check_share,
+    labels_to_certify,
+    newness,
+    tempered,
+)
 from dgutils.model.inputs import Given, Input, inputs
-from dgutils.model.novelty import Novelty, Tally, appearance
-from dgutils.model.stored_network import read_tensors, restored
+from dgutils.model.memory import Examples, Known
+from dgutils.model.novelty import Novelty, appearance
+from dgutils.model.site import FEWEST_FOR_A_SITE, UNUSUAL, Looks, Site
 from dgutils.network import Network
 from dgutils.network.runtime import keep_freed_memory, repeatable
 
 __all__: list[str] = []
 
 T = TypeVar("T")
+SHIP, DO_NOT_SHIP, UNKNOWN = "ship", "do not ship", "unknown"  # the verdicts
+BASES = {
+    CERTIFIED: "the images that it was certified with",
+    ADAPTED: "the images that it was adapted with",
+    FAMILIAR: "its validation images",
+    HELD_OUT: "the held-out domains",
+}
 
 
-class Seen(NamedTuple):
-    """What a model made of one image."""
+class Threshold(NamedTuple):
+    """What an image needs in order to be accepted, and a sentence on what that rests on."""
 
-    features: Tensor
-    probabilities: np.ndarray
-    novelty: float
+    confidence: float
+    limits: np.ndarray
+    is_certified: bool
+    basis: str
+
+
+class Chunk(NamedTuple):
+    """Some images in their order. Only those that are `readable` have pixels and looks."""
+
+    images: list[Input]
+    readable: list[int]
+    pixels: list[np.ndarray]
+    looks: Looks | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,50 +71,139 @@ class Model:
     _network: Network = field(repr=False)
     _novelty: Novelty = field(repr=False)
     _examples: Examples | None = field(default=None, repr=False)
-    calibration: Calibration | None = field(default=None, repr=False)
+    calibrations: tuple[Calibration, ...] = field(default=(), repr=False)  # most particular first
+    _known: Known = field(default=Known(), repr=False)
 
     @property
     def columns(self) -> list[str]:
         return ["path", "label", *(f"p_{name}" for name in self.class_names), "novelty"]
 
+    @property
+    def calibration(self) -> Calibration | None:
+        """The most general one. After a rehearsal, that is the one from the held-out domains."""
+        return self.calibrations[-1] if self.calibrations else None
+
     def predict(self, paths: Given, abstain: float | None = None) -> pd.DataFrame:
-        """A row for each image: files, folders, Pillow images, arrays or bytes. See `stream`."""
-        return pd.DataFrame(self.stream(paths, abstain), columns=columns(self, abstain))
+        """A row for each image: files, folders, manifests, Pillow images, arrays or bytes.
+
+        See `stream`.
+        """
+        return pd.DataFrame(list(self.stream(paths, abstain)), columns=columns(self, abstain))
 
     def stream(self, paths: Given, abstain: float | None = None) -> Iterator[dict[str, Any]]:
-        """The same rows one by one, in constant memory.
+        """The same rows one by one. An unreadable file gets a warning, and a row with no label.
 
-        `abstain`, such as 0.99, adds `confidence`, and `accepted` for answers as confident as those
-        that reached this accuracy on every held-out domain.
-        An unreadable file gets a warning, and a row with no label. There is another warning at the
-        end if the images promise a lower accuracy than any held-out domain had.
+        `abstain`, such as 0.99, adds `confidence`, and `accepted` for images that are confident and
+        familiar enough for that accuracy. None is accepted at a site that is out of the model's
+        range, so those rows come only when all the images have been seen. An iterator's images are
+        judged with those that came before them.
         """
-        least = None
         if abstain is not None:
-            least = needed(self.calibration, "abstain").least_confidence(abstain)
-        return self._rows(inputs(paths), least)
+            check_share(abstain)
+            needed(self._examples, "abstain")
+        images = inputs(paths)
+        self.repeat_verdict()
+        return self._rows(images, abstain, is_endless=isinstance(paths, Iterator))
 
-    def _rows(self, images: Iterator[Input], least: float | None) -> Iterator[dict[str, Any]]:
-        if least == np.inf:
-            message = "No answers reached that accuracy on the held-out domains: none is accepted."
-            warnings.warn(message, stacklevel=2)
-        tally, known, passed, names = Tally(), self.calibration, np.zeros(2, int), self.columns
-        for image, seen in self._looked_at(images):
-            values, confidence = [], None
-            if seen:
-                label = self.class_names[seen.probabilities.argmax()]
-                values = [label, *seen.probabilities.tolist(), seen.novelty]
-                confidence = float(seen.probabilities.max())
-                passed += known.passes(confidence) if known else 0
-                tally.add(seen.novelty)
-            row = dict(zip(names, [image.name, *values], strict=False))
-            if least is not None:
-                row |= {"confidence": confidence, "accepted": (confidence or 0) >= least}
-            yield row
-        if message := known.warning(passed, tally.total) if known else tally.warning():
+    def repeat_verdict(self) -> None:
+        """Warn, unless whatever made this model found it fit to ship."""
+        if self.card.get("verdict") in (DO_NOT_SHIP, UNKNOWN):
+            verdict, reason = self.card["verdict"], self.card["verdict_reason"]
+            warnings.warn(f"This model's verdict is '{verdict}'. {reason}", stacklevel=3)
+
+    def threshold(self, accuracy: float, site: Site | None = None) -> Threshold:
+        """For `abstain` at a site. With none, it is the one for the site that it was made for."""
+        covering = self._covering(site)
+        found = [(each.least_confidence(accuracy), each) for each in covering]
+        reached = [(each.kind != CERTIFIED, least) for least, each in found if least <= 1]
+        advice = (
+            f"To certify one, label at least {labels_to_certify(accuracy):,.0f} images of this "
+            "site, drawn at random, and run dgutils certify."
+        )
+        if not reached:
+            cause = f"no threshold reached {100 * accuracy:g}% on images like these"
+            cause = cause if covering else self._why_uncovered()
+            return Threshold(np.inf, np.zeros(2), False, f"Nothing is accepted: {cause}. {advice}")
+        least, basis = next(
+            pair for pair in found if (pair[1].kind != CERTIFIED, pair[0]) == min(reached)
+        )
+        if basis.kind == CERTIFIED:
+            text = (
+                f"The threshold is certified, with 95% confidence, for the site of the "
+                f"{len(basis.right):,} labelled images that dgutils certify was given."
+            )
+        else:
+            text = f"The threshold is not certified: it rests on {BASES[basis.kind]}. {advice}"
+        return Threshold(least, basis.limits, basis.kind == CERTIFIED, text)
+
+    def _covering(self, site: Site | None) -> list[Calibration]:
+        """The calibrations that speak for a site."""
+        found = list(self.calibrations)
+        if self.card.get("verdict") == UNKNOWN:  # its scores are void, and so are their thresholds
+            found = [each for each in found if each.kind in (CERTIFIED, ADAPTED)]
+        if not site or site.count < FEWEST_FOR_A_SITE:  # too few to show that they are familiar
+            is_rehearsed = any(each.kind == HELD_OUT for each in found)
+            found = [each for each in found if each.kind != FAMILIAR or not is_rehearsed]
+        return [each for each in found if not site or each.covers(site)]
+
+    def _why_uncovered(self) -> str:
+        if not self._covering(None):
+            return "the model has no trustworthy score to go by"
+        return "these images lie further from its training images than any that it was tested on"
+
+    def _rows(
+        self, images: Iterator[Input], abstain: float | None, is_endless: bool
+    ) -> Iterator[dict[str, Any]]:
+        site, passed, known = Site(), np.zeros(2, int), self.calibration
+        waiting: list[tuple[dict[str, Any], Any]] = []
+
+        def judged() -> Iterator[dict[str, Any]]:
+            rule = self.threshold(abstain, site) if abstain and site.count else None
+            for row, distances in waiting:
+                if abstain:
+                    row["confidence"], row["accepted"] = row.get("confidence"), False
+                if rule and distances is not None:
+                    is_familiar = (distances <= rule.limits).all()
+                    row["accepted"] = bool(is_familiar and row["confidence"] >= rule.confidence)
+                yield row
+            waiting.clear()
+
+        for chunk in self._chunks(images):
+            rows: list[Any] = [({"path": image.name}, None) for image in chunk.images]
+            if looks := chunk.looks:
+                self._add(site, looks)
+                passed += known.passes(looks.probabilities.max(axis=1)).sum(axis=0) if known else 0
+                for at, p, novelty, distances in zip(
+                    chunk.readable, looks.probabilities, looks.novelty, looks.distances, strict=True
+                ):
+                    values = [self.class_names[p.argmax()], *p.tolist(), float(novelty), p.max()]
+                    names = columns(self, abstain)[1:]
+                    rows[at] = rows[at][0] | dict(zip(names, values, strict=False)), distances
+            waiting += rows
+            if is_endless or not abstain:
+                yield from judged()
+        yield from judged()
+        if site.count and abstain:
+            warnings.warn(self.threshold(abstain, site).basis, stacklevel=2)
+        elif site.count and (message := self._concern(site, passed)):
             warnings.warn(message, stacklevel=2)
 
-    def _looked_at(self, images: Iterator[Input]) -> Iterator[tuple[Input, Seen | None]]:
+    def _concern(self, site: Site, passed: np.ndarray) -> str:
+        known, covering = self.calibration, self._covering(site)
+        if known and known.kind != FAMILIAR and self._covering(None):
+            if not covering:
+                advice = "Label a few, and run dgutils assess."
+                return f"The accuracy here is unknown: {self._why_uncovered()}. {advice}"
+            return known.warning(passed, site.count) if covering[0].kind == HELD_OUT else ""
+        by_chance = binom.sf(site.unusual - 1, site.count, 1 - UNUSUAL)
+        if 4 * site.unusual <= site.count or (by_chance > 0.01 and site.least_novelty < 0.99):
+            return ""
+        return (
+            f"{site.unusual:,} of {site.count:,} images look unlike every source domain (novelty "
+            f"above {UNUSUAL}, where one in twenty is usual). Check some predictions by hand."
+        )
+
+    def _chunks(self, images: Iterator[Input]) -> Iterator[Chunk]:
         """Each batch is decoded while the one before it is classified."""
 
         def attempt(image: Input) -> np.ndarray | str:
@@ -101,31 +216,64 @@ class Model:
         count, ready = min(256, self._network.batch_count()), list[Any]()
         with ThreadPoolExecutor(1) as decoder:
             while (some := list(islice(images, count))) or ready:
+                readable = [at for at, (_, p) in enumerate(ready) if not isinstance(p, str)]
+                pixels = [ready[at][1] for at in readable]
                 with quietly():
                     coming = decoder.submit(list, map(attempt, some))
-                    found = self._classified([p for _, p in ready if not isinstance(p, str)])
+                    looks = self._look_at(pixels) if pixels else None
                     earlier, ready = ready, list(zip(some, coming.result(), strict=True))
-                for image, pixels in earlier:
-                    if failed := isinstance(pixels, str):
-                        warnings.warn(pixels, stacklevel=3)
-                    yield image, None if failed else next(found)
+                for message in (p for _, p in earlier if isinstance(p, str)):
+                    warnings.warn(message, stacklevel=3)
+                yield Chunk([image for image, _ in earlier], readable, pixels, looks)
 
     @torch.no_grad()
-    def _classified(self, pixels: list[np.ndarray]) -> Iterator[Seen]:
-        if not pixels:
-            return iter(())
-        network = self._network
-        stacked = torch.as_tensor(np.stack(pixels), device=network.device)
+    def _look_at(self, pixels: list[np.ndarray]) -> Looks:
+        stacked = torch.as_tensor(np.stack(pixels), device=self._network.device)
         images = stacked.permute(0, 3, 1, 2).contiguous().float().div_(255)
-        with repeatable(network.device):
-            extracted = network.backbone.extract(images)
-            features = network.features(extracted)
-        novelty = self._novelty(extracted, appearance(images)).tolist()
-        return map(Seen, features.cpu().clone(), self._probabilities(features), novelty)
+        return self._looks(self._network.backbone.extract(images), appearance(images))
 
-    def _probabilities(self, features: Tensor) -> np.ndarray:
-        found = self._network.probabilities(features)
-        return tempered(found, self.calibration.temperature) if self.calibration else found
+    @torch.no_grad()
+    def _looks(self, extracted: Tensor, appearances: Tensor) -> Looks:
+        with repeatable(self._network.device):
+            features = self._network.eval().features(extracted).cpu().clone()
+        contents = torch.nn.functional.normalize(extracted.cpu(), dim=1)
+        distances = self._novelty.distances(contents, appearances.cpu())
+        novelty = self._novelty.rank(distances).numpy()
+        probabilities = self._probabilities(features.numpy(), novelty)
+        return Looks(features.numpy(), contents.numpy(), distances.numpy(), novelty, probabilities)
+
+    def _probabilities(self, features: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        found = self._network.probabilities(torch.as_tensor(features))
+        return tempered(found, self._temperature(novelty)) if self.card["calibration"] else found
+
+    def _temperature(self, novelty: Any) -> Any:
+        """That of familiar sites, rising with an image's novelty to that of new ones."""
+        if not (about := self.card["calibration"]):
+            return 1.0
+        familiar = about["familiar_temperature"]
+        return familiar * (about["temperature"] / familiar) ** newness(novelty)
+
+    def _add(self, site: Site, looks: Looks) -> Site:
+        means, spread = self._classes
+        return site.add(
+            looks, (looks.contents - means[looks.probabilities.argmax(axis=1)]) / spread
+        )
+
+    @cached_property
+    def _classes(self) -> tuple[np.ndarray, float]:
+        """Each class's mean content, and the usual distance of a training image from its own."""
+        contents = self._novelty.contents.numpy()
+        labels = (
+            self._examples.labels.numpy()[: len(contents)]
+            if self._examples
+            else np.zeros(len(contents), int)
+        )
+        means = np.tile(contents.mean(axis=0), (len(self.class_names), 1))
+        for label in np.unique(labels):
+            means[label] = contents[labels == label].mean(axis=0)
+        return means, max(
+            float(np.square(contents - means[labels]).sum(axis=1).mean() ** 0.5), 1e-6
+        )
 
 
 def columns(model: Model, abstain: float | None) -> list[str]:
@@ -135,37 +283,7 @@ def columns(model: Model, abstain: float | None) -> list[str]:
 def needed(part: T | None, purpose: str) -> T:
     if part is None:
         raise UserError(
-            f"This model lacks what {purpose} needs: it is from an earlier dgutils, or was "
-            "exported without a rehearsal. It still predicts. For more, deploy again."
+            f"This model is from an earlier dgutils, and lacks what {purpose} needs. It still "
+            "predicts. For more, deploy again."
         )
     return part
-
-
-def load_model(folder: str | Path, device: str = "auto") -> Model:
-    """Open an exported model. It runs no pickle, and needs neither the network nor the data."""
-    folder = model_in(folder)
-    if missing := [name for name in FILES[:3] if not (folder / name).is_file()]:
-        raise UserError(f"{folder} is not an exported model: it has no {missing[0]}.")
-    try:
-        card = json.loads((file := folder / FILES[0]).read_bytes())
-        if card["format"] > FORMAT:
-            raise UserError(f"{folder} was exported by a newer dgutils. Upgrade to open it.")
-        novelty = Novelty(**read_tensors(file := folder / FILES[2]))
-        reference = read_reference(card, file := folder / FILES[3]) if card["format"] > 2 else ()
-        network = restored(card, read_tensors(file := folder / FILES[1]), device)
-        return Model(card["class_names"], card, network, novelty, *reference)
-    except UserError:
-        raise
-    except FileNotFoundError:
-        raise UserError(f"{folder} lacks {file.name}. Copy the model's whole folder.") from None
-    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        raise UserError(
-            f"{file} is damaged, or does not fit the model's other files. Copy or export the "
-            f"model again. The cause: {str(error)[:200]}"
-        ) from error
-
-
-def model_in(folder: str | Path) -> Path:
-    """A model's own folder, given that or the report that holds it."""
-    folder = Path(folder).expanduser()
-    return folder / "model" if (folder / "model" / FILES[0]).is_file() else folder

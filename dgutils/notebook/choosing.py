@@ -33,7 +33,8 @@ def gain(
             first = runs[0][0].arrays
             labels, units = first["target_labels"], study.data.units[first["target_rows"]]
             arms = [[run.arrays["target_probabilities"] for run in seeds] for seeds in runs]
-        values.append(np.subtract(*([contributions(metric, p, labels) for p in a] for a in arms)))
+        ours, theirs = ([contributions(metric, p, labels) for p in seeds] for seeds in arms)
+        values.append(np.subtract(ours, theirs))
         groups.append(units)
     return difference(values, groups).interval()
 

@@ -1,6 +1,7 @@
 """A figure as a picture and as a PDF. Its layout costs more than either, so they share one."""
 
 import io
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -8,8 +9,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
+
+from dgutils.data.results import HIDE_VARIABLE, tell_batch
 
 __all__: list[str] = []
 
@@ -24,9 +28,19 @@ _NEXT_NUMBER = count()
 
 def laid_out(figure: Figure) -> Bbox:
     """Lay it out, and return the box that holds all of it, as Jupyter would crop it."""
+    _mind_the_images(figure)
     if (engine := figure.get_layout_engine()) and figure.axes:
         engine.execute(figure)
     return figure.get_tightbbox().padded(0.1)
+
+
+def _mind_the_images(figure: Figure) -> None:
+    """Tell the batch that this shows images in colour, unlike a heat map, or else grey them out."""
+    pictures = [im for ax in figure.axes for im in ax.images if np.ndim(im.get_array()) == 3]  # type: ignore[arg-type]
+    for picture in pictures if os.environ.get(HIDE_VARIABLE) else ():
+        picture.set_data(np.full((1, 1, 3), 0.9))
+    if pictures:
+        tell_batch({"images": len(pictures)})
 
 
 def as_png(figure: Figure, box: Bbox) -> bytes:

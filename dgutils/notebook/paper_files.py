@@ -29,8 +29,23 @@ def model_folder() -> Path:
     return output_folder() / (os.environ.get(MODEL_VARIABLE) or "model")
 
 
-def save_list(frame: pd.DataFrame, name: str) -> Path:
-    """Write NAME.csv into the output folder. Like the model's, its name is the page's own."""
+def save_list(frame: pd.DataFrame, name: str, root: str | Path = "") -> Path:
+    """Write NAME.csv into the output folder. Like the model's, its name is the page's own.
+
+    Reports are shared, so a column of paths starts from `root`, which is the data's folder or its
+    manifest. Paths that lie elsewhere start from the folder that they have in common.
+    """
+    columns = [column for column in frame if str(column).endswith("path")]
+    if paths := [
+        p for column in columns for p in map(Path, map(str, frame[column])) if p.is_absolute()
+    ]:
+        root = Path(root).expanduser().absolute() if root else Path()
+        root = root.parent if root.is_file() else root
+        if not all(path.is_relative_to(root) for path in paths):
+            root = Path(os.path.commonpath([path.parent for path in paths]))
+        frame = frame.assign(
+            **{c: frame[c].astype(str).str.removeprefix(f"{root}{os.sep}") for c in columns}
+        )
     ending = model_folder().name.removeprefix("model")
     file = output_folder() / f"{file_stem(name) + ending if ending else _own(name)}.csv"
     write_csv(_with_gaps(frame).to_dict("records"), file, list(frame.columns))

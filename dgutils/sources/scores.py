@@ -1,5 +1,7 @@
 """Scores in percent, defined even where a domain lacks a class."""
 
+from typing import Any
+
 import numpy as np
 
 __all__ = ["score"]
@@ -27,9 +29,12 @@ def domain_weights(domains: np.ndarray) -> np.ndarray:
 
 
 def best_temperature(
-    logits: np.ndarray, labels: np.ndarray, domains: np.ndarray
+    logits: np.ndarray, labels: np.ndarray, domains: np.ndarray, shares: Any = 1.0
 ) -> tuple[float, float]:
-    """What to divide the logits by for the least cross-entropy, and that cross-entropy."""
+    """What to divide the logits by for the least cross-entropy, and that cross-entropy.
+
+    Each image's logits are divided by it to the power of the image's share.
+    """
     from scipy.optimize import minimize_scalar
     from scipy.special import log_softmax
 
@@ -37,7 +42,7 @@ def best_temperature(
     weights, doubt = domain_weights(domains), 1 / (len(labels) + 2)
 
     def loss(exponent: float) -> float:
-        logs = log_softmax(logits / np.exp(exponent), axis=1)
+        logs = log_softmax(logits / np.exp(exponent * shares), axis=1)
         own = logs[np.arange(len(labels)), labels]
         return -float(weights @ ((1 - doubt) * own + doubt * logs.mean(axis=1)))
 

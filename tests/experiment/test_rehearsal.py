@@ -26,13 +26,14 @@ def test_a_rehearsal_is_the_usual_comparison(pictures):
 def test_many_domains_share_a_few_runs_and_none_is_predicted_by_a_run_that_saw_it(tmp_path):
     """Each domain has a class of its own, which no run that left it out can know."""
     for name in "abcde":
-        draw(tmp_path, name, ("across", "down", name), each=8)
+        draw(tmp_path, name, ("across", "down", name), each=8, seed=ord(name))
     rehearsal = (study := small(tmp_path, steps=30)).rehearse(most_folds=2)
     assert rehearsal.folds == [("a", "c", "e"), ("b", "d")]
     assert sorted(rehearsal.rows) == list(range(120))
     right = rehearsal.probabilities["erm"][0].argmax(axis=1) == study.data.labels[rehearsal.rows]
     assert right[rehearsal.taught].mean() > 0.9 and not right[~rehearsal.taught].any()
-    assert rehearsal.taught.sum() == len(rehearsal.calibration(study.run("erm", None)).right) == 80
+    model = load_model(study.export("erm", tmp_path / ".model", rehearsal=rehearsal))
+    assert rehearsal.taught.sum() == len(model.calibration.right) == 80
 
 
 def test_a_fold_whose_model_is_merely_sharper_does_not_change_the_calibration(pictures):
@@ -45,8 +46,8 @@ def test_a_fold_whose_model_is_merely_sharper_does_not_change_the_calibration(pi
         },
         _sharpness={"erm": rehearsal._sharpness["erm"] * factor},
     )
-    first, second = (each.calibration(study.run("erm", None)) for each in (rehearsal, sharper))
-    assert second.confidence == pytest.approx(first.confidence, abs=1e-3)
+    first, second = (each.as_if_by(study.run("erm", None)) for each in (rehearsal, sharper))
+    assert second == pytest.approx(first, abs=1e-3)
 
 
 def test_a_target_plays_no_part_in_its_models_calibration(pictures, tmp_path):

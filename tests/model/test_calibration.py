@@ -7,7 +7,7 @@ import pytest
 from scipy.special import softmax
 
 from dgutils import UserError
-from dgutils.model.calibration import Calibration, tempered
+from dgutils.model.calibration import CERTIFIED, Calibration, labels_to_certify, tempered
 
 
 def answers(count, spread, seed=0):
@@ -55,11 +55,11 @@ def test_abstaining_keeps_its_promise_on_a_like_site(calibration):
 
 def test_an_easy_domain_does_not_cover_for_a_hard_one():
     assert by_hand([1, 1, 1, 1, 0], [0, 0, 0, 1, 1]).least_confidence(0.8) == pytest.approx(0.6)
-    assert by_hand([1, 1, 1, 1, 0], [0] * 5).least_confidence(0.8) == 0.5
+    assert by_hand([1, 1, 1, 1, 0], [0] * 5).least_confidence(0.79) == 0.5
 
 
 def test_equal_confidences_are_accepted_together_or_not_at_all():
-    assert by_hand([1, 1, 0], [0] * 3, [0.9, 0.8, 0.8]).least_confidence(1) == 0.9
+    assert by_hand([1, 1, 0], [0] * 3, [0.9, 0.8, 0.8]).least_confidence(0.95) == 0.9
     assert by_hand([1, 0], [0] * 2, [0.9, 0.9]).least_confidence(0.6) == np.inf
 
 
@@ -82,7 +82,40 @@ def test_flawless_held_out_domains_do_not_make_sure_answers_count_as_mistakes():
 
 
 def test_a_lucky_few_set_no_threshold():
-    assert by_hand([1, 0, 0], [0] * 3, copies=10).least_confidence(0.99) == np.inf
+    assert by_hand([1, 0, 0], [0] * 3, copies=98).least_confidence(0.99) == np.inf
+    assert by_hand([1, 0, 0], [0] * 3, copies=99).least_confidence(0.99) == pytest.approx(0.9)
+
+
+def test_an_unsure_answer_is_declined_however_easy_the_domains_were():
+    assert by_hand([1], [0], [0.2], copies=500).least_confidence(0.99) == pytest.approx(0.9)
+
+
+def certified(confidence, right):
+    order = np.argsort(-confidence)
+    return Calibration(1.0, 0.0, confidence[order], right[order], 0 * order, CERTIFIED)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "mistakes", "count"),
+    [(0.99, 0, 299), (0.98, 0, 149), (0.95, 0, 59), (0.99, 1, 473), (0.98, 1, 236), (0.95, 1, 93)],
+)
+def test_certifying_takes_the_labels_that_the_binomial_asks_for(accuracy, mistakes, count):
+    def accepted(count):
+        confidence, right = np.linspace(0.99, 0.5, count), np.ones(count, bool)
+        right[-2] = not mistakes
+        return (confidence >= certified(confidence, right).least_confidence(accuracy)).sum()
+
+    assert accepted(count) == count and accepted(count - 1) <= mistakes * (count - 2)
+    assert mistakes or labels_to_certify(accuracy) == count
+
+
+def test_a_certified_threshold_holds_nineteen_times_in_twenty():
+    """Confidence is uniform, and an answer is right as often as 0.8 + 0.2 × its confidence."""
+    random, thresholds = np.random.default_rng(0), []
+    for confidence in random.uniform(size=(400, 1000)):
+        right = random.uniform(size=1000) < 0.8 + 0.2 * confidence
+        thresholds.append(certified(confidence, right).least_confidence(0.95))
+    assert np.mean(np.less(thresholds, 0.5)) <= 0.05 and np.median(thresholds) < 0.8
 
 
 def test_the_range_of_a_coin_flip_holds_a_half():

@@ -155,6 +155,9 @@ def test_export_replaces_only_a_model(pictures, tmp_path):
     study = small(pictures)
     for method in ("erm", "erm+cl"):
         assert load_model(study.export(method, tmp_path / "model")).card["method"] == method
+    study.export("erm+cl", tmp_path / "model")  # the same again
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "model-earlier-1"]
+    assert load_model(tmp_path / "model-earlier-1").card["method"] == "erm"
     with pytest.raises(UserError, match="something other than a model"):
         study.export("erm", tmp_path)
 
@@ -201,11 +204,11 @@ def test_a_loaded_model_keeps_no_file_mapped(exported):
 
 @pytest.mark.slow
 def test_predict_writes_names_as_they_are_in_any_code_page(tmp_path):
-    images = draw(tmp_path / "images", classes=("-1", "+1", "猫"))
+    images = draw(tmp_path / "images", classes=("-1", "+ve", "猫"))
     model = small(images, steps=30).export("erm", tmp_path / "model")
     command = [sys.executable, "-m", "dgutils", "predict", model, images / "a"]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
-    assert {row[1] for row in csv.reader(output.decode().splitlines()[1:])} == {"-1", "+1", "猫"}
+    assert {row[1] for row in csv.reader(output.decode().splitlines()[1:])} == {"-1", "+ve", "猫"}
 
 
 def test_scores_stay_defined_on_the_vlcs_sample(tmp_path):

@@ -4,22 +4,25 @@ import csv
 import json
 import shutil
 import warnings
-from dataclasses import replace
+from itertools import cycle, islice
 
 import numpy as np
 import pytest
-from samples import draw, small
+from PIL import Image
+from samples import draw, scene, small
 
 from dgutils import UserError, load_model
 from dgutils.cli import main
-from dgutils.model import adapt, assess
+from dgutils.model import adapt, adaptation, assess
 from dgutils.model.adaptation import with_prototypes, with_statistics
 from dgutils.model.assessment import listed
 
 CLASSES = ("across", "down", "dots")
 NOISE = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
 
-pytestmark = pytest.mark.filterwarnings("ignore:Expect an accuracy|.*look unlike")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Expect an accuracy|.*look unlike|The threshold|Nothing is accepted|The accuracy here"
+)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +33,7 @@ def folder(pictures, tmp_path_factory):
 
 @pytest.fixture
 def site(tmp_path):
-    return draw(tmp_path, ["site"], each=6, seed=3) / "site"
+    return draw(tmp_path, ["site"], each=6, seed=6) / "site"
 
 
 def assessed(folder, site, capsys):
@@ -38,29 +41,106 @@ def assessed(folder, site, capsys):
     return json.loads(capsys.readouterr().out)
 
 
-def test_abstaining_adds_two_columns_and_declines_what_is_unclear(folder, site, capsys):
+def test_abstaining_adds_two_columns_and_says_that_it_is_not_certified(folder, site, capsys):
     (site / "broken.png").write_text("no image")
-    assert main(["predict", str(folder), str(site), "--abstain", "0.99"]) == 1
-    rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    assert main(["predict", str(folder), str(site), "--abstain", "0.9"]) == 1
+    printed = capsys.readouterr()
+    rows = list(csv.DictReader(printed.out.splitlines()))
     assert list(rows[0])[-3:] == ["novelty", "confidence", "accepted"]
     assert [row["accepted"] for row in rows if not row["label"]] == ["False"]
-    least = load_model(folder).calibration.confidence.min()  # it made no mistake
-    for row in (
-        row for row in rows if row["label"] and abs(float(row["confidence"]) - least) > 1e-5
-    ):
-        assert row["accepted"] == str(float(row["confidence"]) > least)
-    noise = load_model(folder).predict(NOISE, abstain=0.99)
-    assert noise["confidence"].equals(noise.filter(like="p_").max(axis=1))
-    assert noise["accepted"].mean() < 0.5
+    assert sum(row["accepted"] == "True" for row in rows) > 9
+    assert "is not certified" in printed.err and "at least 29 images" in printed.err
 
 
-def test_the_warning_follows_the_expected_accuracy_and_not_novelty(folder, site):
-    model = load_model(folder)
-    with pytest.warns(UserWarning, match="Expect an accuracy of only about"):
-        model.predict(NOISE)
-    strange = replace(model._novelty, usual=model._novelty.usual - 1000)
+def test_a_strange_image_is_declined_among_familiar_ones_however_sure_the_model_is(folder, site):
+    model, stripes = load_model(folder), np.tile(np.arange(32) // 4 % 2 * 255, (32, 1))
+    strange = [np.zeros((32, 32), np.uint8), stripes.astype(np.uint8), NOISE[0]]
+    found = model.predict([*sorted(site.glob("*/*")) * 3, *strange], abstain=0.9)
+    assert found["accepted"][:-3].mean() > 0.5 and not found["accepted"][-3:].any()
+    assert found["confidence"].equals(found.filter(like="p_").max(axis=1))
+
+
+def test_at_a_site_that_is_out_of_range_nothing_is_promised(folder, site):
+    model, images = load_model(folder), [*NOISE, *sorted(site.glob("*/*"))[:6]]
+    with pytest.warns(UserWarning, match="accuracy here is unknown"):
+        model.predict(images)
+    with pytest.warns(UserWarning, match="Nothing is accepted: these images lie further"):
+        assert not model.predict(images, abstain=0.9)["accepted"].any()
+    found = assess(model, images)
+    assert (found.summary()["estimated_accuracy"], found.summary()["estimated_range"]) == (
+        None,
+    ) * 2
+    assert "Label 100" in found.findings()[0]
     with warnings.catch_warnings(action="error"):
-        assert replace(model, _novelty=strange).predict(site)["novelty"].min() == 1
+        model.predict(site)
+
+
+def test_an_endless_stream_is_judged_as_it_comes(folder, site):
+    rows = load_model(folder).stream(cycle(sorted(site.glob("*/*"))), abstain=0.9)
+    assert any(row["accepted"] for row in islice(rows, 20))
+
+
+def test_images_that_the_model_has_met_count_in_no_figure(folder, pictures, site, capsys):
+    found = assessed(folder, pictures / "a", capsys)
+    assert (found["seen"], found["accuracy"], found["estimated_accuracy"]) == (60, None, None)
+    for file in (pictures / "a" / "dots").glob("?.png"):  # darker, and under a wrong label
+        Image.open(file).point(lambda value: 0.8 * value).save(site / "down" / f"old{file.name}")
+    found = assessed(folder, site, capsys)
+    assert (found["seen"], found["labelled"], found["accuracy"]) == (10, 18, 100)
+
+
+def test_a_manifest_is_read_and_a_patient_of_the_training_set_is_left_out(pictures, site, tmp_path):
+    def manifest(name, files, first):
+        rows = (f"{f},{f.parent.name},{f.parts[-3]},P{first + int(f.stem)}" for f in files)
+        (tmp_path / name).write_text("\n".join(["path,label,domain,patient_id", *rows]))
+        return tmp_path / name
+
+    study = small(manifest("old.csv", sorted(pictures.glob("*/*/*.png")), 0), steps=30)
+    model = load_model(study.export("erm", tmp_path / "model"))
+    found = assess(model, new := manifest("new.csv", sorted(site.glob("*/*")), 18))
+    assert (found.seen.sum(), len(set(found.units)), found.summary()["labelled"]) == (6, 6, 12)
+    assert found.summary()["accuracy_interval"][0] < 55  # of four patients, not of twelve images
+    assert list(model.predict(new)["path"]) == found.paths
+    assert main(["adapt", str(tmp_path / "model"), str(new), f"--out={tmp_path / 'new'}"]) == 0
+    assert b"P1" not in (tmp_path / "model" / "model.json").read_bytes()
+
+
+def test_copies_do_not_change_what_adapt_reports(folder, tmp_path):
+    random, model = np.random.default_rng(0), load_model(folder)
+    images, labels = [scene(random) for _ in range(24)], ["across", "down"] * 12
+    once, twice = (adapt(assess(model, images * n, labels * n)) for n in (1, 2))
+    assert once.card["verdict_reason"] == twice.card["verdict_reason"]
+    assert once.card["expected_score"] < 75 and twice.card["adapted_with"] == [24]
+    assert assess(once, images, labels).summary()["accuracy"] is None
+
+
+def test_adapt_says_when_it_made_things_worse_and_predict_repeats_it(folder, site, monkeypatch):
+    monkeypatch.setattr(adaptation, "_refit", lambda head, *_: head.weight.data.neg_())
+    worse = adapt(assess(load_model(folder), site))
+    with pytest.warns(UserWarning, match="'do not ship'.*100% before.*made it worse"):
+        worse.predict(site)
+
+
+def test_a_certificate_opens_its_own_site_and_no_other(folder, tmp_path, capsys):
+    def dim(seed, each):
+        site = draw(tmp_path / str(seed), "s", each=each, seed=3) / "s"
+        random = np.random.default_rng(seed)
+        for file in site.glob("*/*"):
+            pixels = np.asarray(Image.open(file)) // 2 + random.integers(60, size=(32, 32, 1))
+            Image.fromarray(pixels.astype(np.uint8)).save(file)
+        return site
+
+    sample, new, out = dim(1, 30), dim(2, 10), tmp_path / "certified"
+    assert not load_model(folder).predict(new, abstain=0.95)["accepted"].any()
+    assert main(["certify", str(folder), str(sample), f"--out={out}"]) == 0
+    printed = capsys.readouterr().out
+    assert "0.95 is certified" in printed and "0.99 is not certified: that takes 299" in printed
+    with pytest.warns(UserWarning, match="is certified, with 95% confidence"):
+        assert load_model(out).predict(new, abstain=0.95)["accepted"].mean() > 0.8
+    with pytest.warns(UserWarning, match="Nothing is accepted"):
+        assert not load_model(out).predict(NOISE, abstain=0.95)["accepted"].any()
+    assert main(["certify", str(folder), str(dim(3, 5)), f"--out={tmp_path / 'few'}"]) == 2
+    assert "at least 29 labelled images" in capsys.readouterr().err
 
 
 def test_the_estimate_does_not_read_the_labels(folder, site, capsys):
