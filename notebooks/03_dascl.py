@@ -328,9 +328,9 @@ if not {"dascl", "erm"} <= set(study.methods) and notebook.changes(study):
 # %% [markdown]
 # ## Limits
 #
-# - These intervals cover the luck of the test images, and not the luck of training. Another seed
-#   can move a score by more than their width. [The ablations page](07_ablations.ipynb) counts both,
-#   on PACS, the paper's own benchmark.
+# - With one seed, these intervals cover the luck of the test images, and not the luck of training.
+#   Another seed can move a score by more than their width. [The ablations page](07_ablations.ipynb)
+#   counts both, on PACS, the paper's own benchmark.
 # - A policy helps when it imitates the way the target differs. That is a fact about the data, so a
 #   result on one data set, for or against, does not carry to another. [The shortcut
 #   page](13_shortcut.ipynb) has a shift on which the choice of policy decides everything.

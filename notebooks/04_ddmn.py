@@ -457,7 +457,7 @@ say(
 #   page](06_distances.ipynb) measures what remains of the domains more carefully.
 # - The paper's authors train for 200 to 350 epochs in their code. A short profile suits
 #   cross-entropy better than it suits this loss.
-# - The intervals cover the test images, and not the seeds.
+# - With one seed, the intervals cover only the test images.
 #
 # ## Two things to try
 #

@@ -412,7 +412,7 @@ say(
 # - Our way to the elbow has 200 steps, where the authors' has 20,000 shorter ones. At their pace
 #   the bend is smaller than float32's rounding, which may then decide where their rule stops.
 # - The penalty's weight, `tether`, was set once, by hand, and is not tuned.
-# - The intervals cover the test images, and not the seeds.
+# - With one seed, the intervals cover only the test images.
 #
 # ## Two things to try
 #

@@ -319,8 +319,8 @@ if len(pair) == 2 and not np.isnan(average["dascl"]):
 # %% [markdown]
 # ## Limits
 #
-# - The tables' intervals leave out [the luck of the seed](07_ablations.ipynb), which can be the
-#   larger. They also treat images as independent, though one patient may have several.
+# - With one seed, the intervals leave out [the luck of the seed](07_ablations.ipynb), which can be
+#   the larger.
 # - AUC measures ranking. A threshold that suits one hospital can be wrong for the next even when
 #   the AUC holds.
 # - The hospitals differ in their labelling as well as their images, which breaks an assumption

@@ -81,10 +81,11 @@ def at_site(study: Study, target: str, others: list[Images]) -> dict[str, object
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    studies, rows = [Study(data, "dinov2-small", methods="quick") for data in sys.argv[1:]], []
-    for study in studies:
-        others = [
-            s.images(name).sample(FOREIGN) for s in studies if s != study for name in s.targets
-        ]
-        rows += [at_site(study, target, others) for target in study.targets]
+    rows = []
+    for backbone in ("dinov2-small", "resnet18"):
+        frozen = {"backbone": backbone, "methods": "quick", "settings": {"frozen": True}}
+        studies = [Study(data, **frozen) for data in sys.argv[1:]]  # type: ignore[arg-type]
+        for study in studies:
+            others = [s.images(n).sample(FOREIGN) for s in studies if s != study for n in s.targets]
+            rows += [at_site(study, target, others) for target in study.targets]
     pd.DataFrame(rows).round(2).to_csv(PUBLISHED / "new-sites.csv", index=False)

@@ -49,17 +49,20 @@ def test_the_table_on_office_31_follows_from_the_trials_that_were_chosen(tmp_pat
     leads = notebook.save_comparison(runs, "t").set_index("Method")["Lead over ERM"]
     manual = (ROOT / "docs" / "results.md").read_text("utf-8").replace("**", "")
     for method, *cells in pd.read_csv(tmp_path / "tables" / "t.csv").to_numpy():
-        lead = leads[method].split()[0] if method in leads else ""
+        lead = leads[method] if method in leads else ""
         assert f"| `{method}` | {' | '.join(cells)} | {lead}" in manual
 
 
-def test_the_manual_gives_each_new_sites_stored_error():
-    sites = pd.read_csv(PUBLISHED / "new-sites.csv").eval("error = estimate - accuracy")
-    manual = (ROOT / "docs" / "results.md").read_text("utf-8").replace("**", "")
+def test_the_manual_gives_each_new_sites_stored_figures_and_no_promise_was_broken():
+    sites = pd.read_csv(PUBLISHED / "new-sites.csv").query("backbone == 'dinov2-small'")
+    manual = (ROOT / "docs" / "results.md").read_text("utf-8")
     for site in sites.itertuples():
-        assert f"| {site.accuracy:.1f} | {site.estimate:.1f} | {site.error:+z.1f} |" in manual
-    for _, own in sites.query("data != 'WBC'").groupby("backbone"):
-        assert f"errs by {own['error'].abs().mean():.1f}" in manual
+        estimate = f"{site.estimate:.1f} ({site.low:.0f} to {site.high:.0f})"
+        assert (
+            f"| {site.accuracy:.1f} | {'withheld' if np.isnan(site.low) else estimate} |" in manual
+        )
+    assert sites.query("accuracy < low or accuracy > high or accepted_accuracy < 98").empty
+    assert sites["certified_held"].min() >= 95 and sites["foreign"].max() <= 5
 
 
 def test_every_tuned_policy_goes_beyond_the_baselines_and_has_its_derivation():

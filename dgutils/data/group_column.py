@@ -24,9 +24,10 @@ def with_groups(rows: list[ImageEntry]) -> tuple[list[ImageEntry], str]:
         return rows, "group"
     columns = {}
     for name in dict.fromkeys(name for row in rows for name in row.others):
-        cells = (row.others.get(name, "") for row in rows)
+        cells = [row.others.get(name, "") for row in rows]
+        blanks = {cell for cell in set(cells) if cell.casefold() in UNKNOWN}
         # An image whose subject is not known is a group by itself.
-        values = [row.path if fold(c) in UNKNOWN else c for row, c in zip(rows, cells, strict=True)]
+        values = [row.path if c in blanks else c for row, c in zip(rows, cells, strict=True)]
         if len(set(values)) < len({row.path for row in rows}):
             columns[name] = values
     named = [name for name in columns if SUBJECTS.fullmatch(re.sub(r"[\W\d_]", "", fold(name)))]

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from PIL import Image
@@ -25,18 +26,23 @@ def masks_among(files: Iterable[Path]) -> set[Path]:
         plain = defaultdict(list)
         for file in (file for file in alike if file.stem == stem):
             plain[file.parent].append(file)
+        unmarked = [each[0] for folder, each in plain.items() if not _is_marked(folder)]
         for file in alike:
             beside = [other for other in plain.get(file.parent, ()) if other != file]
-            if beside and file.stem != stem:
+            originals = beside or (unmarked if _is_marked(file.parent) else [])
+            if (beside and file.stem != stem) or (
+                originals and _is_flat(file) and not all(map(_is_flat, originals))
+            ):
                 found.add(file)
-            elif beside or any(map(IN_A_FOLDER.search, file.parts[-4:-1])):
-                originals = beside or (each[0] for each in plain.values())
-                if _is_flat(file) and not all(map(_is_flat, originals)):
-                    found.add(file)
     return found
+
+
+@lru_cache(maxsize=4096)
+def _is_marked(folder: Path) -> bool:
+    return any(map(IN_A_FOLDER.search, folder.parts[-3:]))
 
 
 def _is_flat(file: Path) -> bool:
     with suppress(Exception), Image.open(file) as image:  # decoding will name any fault
-        return image.getcolors(MOST_COLOURS) is not None
+        return image.format != "JPEG" and image.getcolors(MOST_COLOURS) is not None
     return False

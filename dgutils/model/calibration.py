@@ -194,7 +194,7 @@ def wilson(count: float, total: float) -> tuple[float, float]:
     z = float(norm.isf(0.025))
     half = z * (max(count * (1 - count / total), 0) + z**2 / 4) ** 0.5
     low, high = (100 * float(count + z**2 / 2 + end) / (total + z**2) for end in (-half, half))
-    return max(low, 0.0), min(high, 100.0)
+    return float(max(low, 0)), float(min(high, 100))
 
 
 def _logs(probabilities: np.ndarray) -> np.ndarray:

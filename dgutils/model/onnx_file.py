@@ -90,7 +90,8 @@ def export_onnx(
     threshold = None
     if abstain is not None:
         check_share(abstain)
-        threshold = model.threshold(abstain)
+        if (threshold := model.threshold(abstain)).is_certified and int8:
+            raise UserError("--int8 changes the answers that were certified. Export without it.")
         about |= {"abstain": abstain, "certified": json.dumps(threshold.is_certified)}
         warnings.warn(threshold.basis, stacklevel=2)
     pixels = _trial_images(model)

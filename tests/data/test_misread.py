@@ -129,6 +129,13 @@ def test_a_manifest_that_lists_masks_is_refused_and_a_class_may_be_called_mask(t
         load_domains(file, 16)
 
 
+def test_drawings_are_no_masks_whatever_the_datas_folder_is_called(tmp_path):
+    root = draw(tmp_path / "my_labels", "ab", each=2)
+    for file in root.glob("b/*/*"):
+        Image.open(file).convert("1").save(file)
+    assert len(load_domains(root, 16).paths) == 12
+
+
 def test_split_lists_may_hold_absolute_paths(tmp_path):
     root = draw(tmp_path / "deep" / "er", ["north", "south"], "xy", each=2)
     (root / "lists").mkdir()
