@@ -8,7 +8,6 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -171,7 +170,9 @@ def _run(options: argparse.Namespace) -> int:
     from dgutils.batch.assignments import read_assignments
     from dgutils.batch.files import read_batch
 
-    batch = read_batch(options.batch, read_assignments(options.set, options.data))
+    batch = read_batch(
+        options.batch, read_assignments(options.set, options.data), not options.no_images
+    )
     if options.jobs < 1:
         raise UserError(f"--jobs is 1 or more, not {options.jobs}.")
     if options.dry_run:
@@ -182,7 +183,7 @@ def _run(options: argparse.Namespace) -> int:
     return (
         0
         if run_batch(
-            replace(batch, shows_images=not options.no_images),
+            batch,
             out.resolve(),
             options.jobs,
             options.executor,

@@ -17,6 +17,7 @@ from dgutils.model import Assessment, Model, building, certify, try_adapting
 from dgutils.model.site import Site
 from dgutils.sources import Images
 
+BACKBONES = "dinov2-small", "resnet18"  # both frozen. The first is the default
 RESAMPLINGS, LABELLED, FOREIGN = 200, 300, 300
 
 
@@ -51,6 +52,11 @@ def certificates(site: Assessment, accuracy: float = 0.95) -> dict[str, float]:
     return {"certified_held": 100 * np.mean(held), "certified_coverage": 100 * np.mean(coverage)}
 
 
+def adapting(site: Assessment) -> dict[str, float]:
+    lopsided = try_adapting(site.take(np.isin(site.labels, np.unique(site.labels)[::3])))
+    return try_adapting(site) | {f"{way}, lopsided": score for way, score in lopsided.items()}
+
+
 def at_site(study: Study, target: str, others: list[Images]) -> dict[str, object]:
     rehearsal = study.rehearse(target=target) if len(study.targets) > 2 else None
     method = notebook.contenders(study, rehearsal)[0] if rehearsal else study.methods[0]
@@ -59,7 +65,6 @@ def at_site(study: Study, target: str, others: list[Images]) -> dict[str, object
     site, foreign = assessed(model, study.images(target)), [assessed(model, o) for o in others]
     summary, taken = site.summary(), accepted(site, 0.99)
     right = pd.Series(site.probabilities.argmax(axis=1) == site.labels)
-    lopsided = site.take(np.isin(site.labels, np.unique(site.labels)[::3]))
     return {
         "data": study.data.name,
         "backbone": study.settings.backbone,
@@ -74,15 +79,14 @@ def at_site(study: Study, target: str, others: list[Images]) -> dict[str, object
         "foreign": max(100 * accepted(each, 0.95).mean() for each in foreign),
         "foreign_alone": max(100 * accepted(each, 0.99, False).mean() for each in foreign),
         **certificates(site),
-        **try_adapting(site),
-        **{f"{way}, lopsided": score for way, score in try_adapting(lopsided).items()},
+        **(adapting(site) if study.settings.backbone == BACKBONES[0] else {}),
     }
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     rows = []
-    for backbone in ("dinov2-small", "resnet18"):
+    for backbone in BACKBONES:
         frozen = {"backbone": backbone, "methods": "quick", "settings": {"frozen": True}}
         studies = [Study(data, **frozen) for data in sys.argv[1:]]  # type: ignore[arg-type]
         for study in studies:

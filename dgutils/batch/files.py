@@ -58,10 +58,9 @@ class PageBatch:
     about: str = ""  # Markdown, with which the index opens
     folder: Path = SHIPPED  # in which its links and pictures are looked for
     elsewhere: dict[str, str] = field(default_factory=dict)  # another report's pages, by notebook
-    shows_images: bool = True  # of the data, in its figures
 
 
-def read_batch(name: str, overrides: Values) -> PageBatch:
+def read_batch(name: str, overrides: Values, shows_images: bool = True) -> PageBatch:
     """The jobs of a shipped batch, a YAML file or one notebook. `overrides` win over the file."""
     path = _find_batch(name)
     if path.suffix in (".ipynb", ".py"):
@@ -101,7 +100,7 @@ def read_batch(name: str, overrides: Values) -> PageBatch:
             stem = re.sub(r"[^\w+.-]+", "-", f"{source.stem} {job.label}").strip("-.")[:60]
             names = (f"{stem}-{n}.html" if n > 1 else f"{stem}.html" for n in count(1))
             page = next(name for name in names if name.casefold() not in pages)
-            jobs.append(replace(job, page=page, summary=entry.summary))
+            jobs.append(replace(job, page=page, summary=entry.summary, shows_images=shows_images))
             pages.add(page.casefold())
             if len(jobs) > MOST_PAGES:
                 raise UserError(f"A batch has at most {MOST_PAGES} pages. Split {path.name}.")

@@ -48,7 +48,7 @@ class Job:
     search: SearchPlan | None = None
     share: str = ""  # of that search's trials, if it only trains those, ahead of the page
     ending: str = ""  # of the names of the files that it saves, if a later page would have them
-    shows_images: bool = True
+    shows_images: bool = True  # of the data, in its figures
 
     @property
     def own_paths(self) -> list[Path]:

@@ -70,12 +70,12 @@ def _reported(options: Namespace) -> dict[str, Any] | None:
     if (out / "model").exists() or out == model:
         raise UserError(f"{out} holds a model, whose own report this would replace. Change --out.")
     batch = read_batch(
-        str(SHIPPED / "12_new_site.py"), {"model": str(model), "images": str(images)}
+        str(SHIPPED / "12_new_site.py"),
+        {"model": str(model), "images": str(images)},
+        not options.no_images,
     )
     with redirect_stdout(sys.stderr if options.json else sys.stdout):
-        succeeded = run_batch(
-            replace(batch, title="Assessment", shows_images=not options.no_images), out
-        )
+        succeeded = run_batch(replace(batch, title="Assessment"), out)
     return json.loads((out / "assessment.json").read_bytes()) if succeeded else None
 
 

@@ -74,9 +74,9 @@ def _is_text(node: ast.AST | None) -> bool:
 
 
 def exports_model(notebook: NotebookNode) -> bool:
-    """Whether it names the model's folder in the report, as `09_your_data` and its copies do."""
+    """Into the report's folder, as `09_your_data` does, and the copies that users made of it."""
     code = "\n".join(map(ast.unparse, _cells(notebook)))
-    return "model_folder()" in code or (".export(" in code and "output_folder() / 'model'" in code)
+    return ".export(" in code and ("model_folder()" in code or "output_folder() / 'model'" in code)
 
 
 def searches(notebook: NotebookNode) -> bool:

@@ -39,7 +39,6 @@ def run_batch(batch: PageBatch, out: Path, at_once: int = 1, executor: str = "lo
 
 
 def _run(batch: PageBatch, out: Path, at_once: int, executor: str) -> bool:
-    batch = replace(batch, jobs=[replace(j, shows_images=batch.shows_images) for j in batch.jobs])
     models, copies = _models(out, batch), set(out.glob("model*-earlier-*"))
     if batch.unused:
         print(f"No notebook of this batch takes {', '.join(batch.unused)}.", file=sys.stderr)

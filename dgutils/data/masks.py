@@ -26,10 +26,11 @@ def masks_among(files: Iterable[Path]) -> set[Path]:
         plain = defaultdict(list)
         for file in (file for file in alike if file.stem == stem):
             plain[file.parent].append(file)
-        unmarked = [each[0] for folder, each in plain.items() if not _is_marked(folder)]
+        fewest = min(map(_marks, plain), default=0)  # the data's own folder may have such a name
+        unmarked = [each[0] for folder, each in plain.items() if _marks(folder) == fewest]
         for file in alike:
             beside = [other for other in plain.get(file.parent, ()) if other != file]
-            originals = beside or (unmarked if _is_marked(file.parent) else [])
+            originals = beside or (unmarked if _marks(file.parent) > fewest else [])
             if (beside and file.stem != stem) or (
                 originals and _is_flat(file) and not all(map(_is_flat, originals))
             ):
@@ -38,8 +39,8 @@ def masks_among(files: Iterable[Path]) -> set[Path]:
 
 
 @lru_cache(maxsize=4096)
-def _is_marked(folder: Path) -> bool:
-    return any(map(IN_A_FOLDER.search, folder.parts[-3:]))
+def _marks(folder: Path) -> int:
+    return sum(bool(IN_A_FOLDER.search(part)) for part in folder.parts)
 
 
 def _is_flat(file: Path) -> bool:

@@ -31,8 +31,7 @@ __all__: list[str] = []
 
 def fitted(spec: RunSpec) -> tuple[Run, Network | None]:
     """The run, from the store if it is there. If not, its network comes with it."""
-    if spec.method.adapt:  # it may refuse these sources, even if an earlier release did not
-        spec.method.adapt(spec.sources.resolve(spec.settings), spec.sources)
+    check_sources(spec)  # also of a stored run, which an earlier release may have let through
     run, network = stored_run(spec.identity, spec.settings.device, lambda file: _fit(spec, file))
     if store.lacks_body(run):
         store.write_body(run.record["body"], untrained(BUILT_IN["erm"], spec.settings, 2, 0))
@@ -40,6 +39,12 @@ def fitted(spec: RunSpec) -> tuple[Run, Network | None]:
         score = spec.sources.score(run.settings.metric, run.arrays["val_probabilities"])
         run.record["scores"]["val_score"] = score
     return run, network
+
+
+def check_sources(spec: RunSpec) -> None:
+    """Let the method refuse sources on which it could have no effect."""
+    if spec.method.adapt:
+        spec.method.adapt(spec.sources.resolve(spec.settings), spec.sources)
 
 
 def derivation(spec: RunSpec) -> Derivation:

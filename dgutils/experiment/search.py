@@ -15,7 +15,7 @@ from scipy.stats import loguniform
 from dgutils.data import results
 from dgutils.data.results import ResultRow
 from dgutils.errors import Diverged, UserError
-from dgutils.experiment.fitting import fitted
+from dgutils.experiment.fitting import check_sources, fitted
 from dgutils.experiment.identity import RunSpec
 from dgutils.experiment.scoring import described, result_row, score_on_source, scored
 from dgutils.settings.search_plan import SearchPlan
@@ -107,6 +107,9 @@ def choose(spec: RunSpec, seeds: Sequence[int], plan: SearchPlan) -> tuple[list[
 
 
 def search(wanted: Sequence[RunSpec], seeds: Sequence[int], plan: SearchPlan) -> Findings:
+    for spec in wanted:  # before any trial is trained
+        for fold, _ in folds(spec, plan.selection):
+            check_sources(fold)
     if share := os.environ.get(results.SHARE_VARIABLE):
         _train_ahead(wanted, seeds, plan, *map(int, share.split("/")))
     tried, final = [], []

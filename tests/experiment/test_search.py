@@ -32,7 +32,6 @@ def stored():
     return [json.loads(file.read_bytes()) for file in home().glob("runs/*/run.json")]
 
 
-@pytest.mark.filterwarnings("ignore:With one source")
 @pytest.mark.parametrize("selection", SELECTIONS)
 @pytest.mark.slow
 def test_replacing_the_target_changes_no_score_and_no_choice(pictures, tmp_path, selection):
@@ -40,7 +39,7 @@ def test_replacing_the_target_changes_no_score_and_no_choice(pictures, tmp_path,
     shutil.rmtree(root / "b")
     draw(root, "b", ("dots", "across"), each=7, seed=5)
     first, second = (
-        searching(data, "erm, vrex, dascl").search(3, selection) for data in (pictures, root)
+        searching(data, "erm, irm, dascl").search(3, selection) for data in (pictures, root)
     )
     assert first.trials["val_score"].nunique() > 1
     weights = Counter(file.read_bytes() for file in home().glob("runs/*/weights.safetensors"))

@@ -40,13 +40,12 @@ def test_nor_does_the_target_reach_a_frozen_backbones_adapter(
 
 
 @pytest.mark.parametrize("method", METHOD_NAMES)
-@pytest.mark.filterwarnings("ignore:With one source")
 @pytest.mark.slow
 def test_less_than_a_batch_of_images_keeps_the_last_step(tmp_path, method):
-    run = small(draw(tmp_path, "ab", each=3)).run(method, "a")
+    run = small(draw(tmp_path, "abc", each=2), batch_size=64).run(method, "a")
     assert run.history.selected_step == 14
     assert ("the mean of" if method == "swad" else "fewer than 5") in run.history.selection
-    assert run.arrays["target_probabilities"].sum(axis=1) == pytest.approx(np.ones(9), abs=1e-5)
+    assert run.arrays["target_probabilities"].sum(axis=1) == pytest.approx(np.ones(6), abs=1e-5)
 
 
 @pytest.mark.skipif(not torch.accelerator.is_available(), reason="needs a GPU")

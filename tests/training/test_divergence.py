@@ -86,11 +86,10 @@ def test_a_penalty_may_jump_in_mid_run(pictures, weight):
     assert len(losses) == 14 and max(losses) > weight / 20 * losses[0]
 
 
-@pytest.mark.filterwarnings("ignore:With one source")
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_one_step_on_a_few_images_is_no_divergence(tmp_path, method):
-    changes = {"steps": 1, "policy": "conservative"}
-    study = Study(draw(tmp_path, "ab", each=3), "small-cnn", "smoke", settings=changes)
+    changes = {"steps": 1, "policy": "conservative", "weight": 1}
+    study = Study(draw(tmp_path, "abc", each=2), "small-cnn", "smoke", settings=changes)
     assert study.run(method, "a").history.selected_step == 1
 
 
