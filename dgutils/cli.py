@@ -180,16 +180,7 @@ def _run(options: argparse.Namespace) -> int:
     from dgutils.batch.runner import run_batch
 
     out = Path(options.out).expanduser() if options.out else Path("out", batch.name)
-    return (
-        0
-        if run_batch(
-            batch,
-            out.resolve(),
-            options.jobs,
-            options.executor,
-        )
-        else 1
-    )
+    return 0 if run_batch(batch, out.resolve(), options.jobs, options.executor) else 1
 
 
 def _dry_run(batch: "PageBatch") -> int:

@@ -49,7 +49,7 @@ def test_the_table_on_office_31_follows_from_the_trials_that_were_chosen(tmp_pat
     leads = notebook.save_comparison(runs, "t").set_index("Method")["Lead over ERM"]
     manual = (ROOT / "docs" / "results.md").read_text("utf-8").replace("**", "")
     for method, *cells in pd.read_csv(tmp_path / "tables" / "t.csv").to_numpy():
-        lead = leads[method] if method in leads else ""
+        lead = leads.get(method, "")
         assert f"| `{method}` | {' | '.join(cells)} | {lead}" in manual
 
 

@@ -13,12 +13,14 @@ import pytest
 import torch
 from dgutils.results import COLUMNS, read_results
 from dgutils.store import Run
+from PIL import Image
 from released import surface
 
 import dgutils
 from dgutils import Study, cli, load_model
 from dgutils.experiment.reference import read_derivation
 from dgutils.methods.gnndm import SearchingNetwork
+from dgutils.model import assess
 from dgutils.settings.schema import NEWER, Settings
 
 RELEASED = Path(__file__).parent / "released"
@@ -106,15 +108,18 @@ def test_a_model_of_the_removed_erm_names_opens_as_the_plain_network_that_it_is(
 
 
 @pytest.mark.parametrize("release", LATER)
+@pytest.mark.filterwarnings("ignore:The threshold is not certified")
 def test_a_calibrated_model_still_assesses_adapts_and_abstains(stored, capsys):
-    model, images = str(stored / "models" / "calibrated"), str(stored / "images" / "c")
-    assert cli.main(["assess", model, images, "--json"]) == 0
-    expected = pd.read_csv(f"{model}.csv")
-    right = expected["label"] == [Path(path).parent.name for path in expected["path"]]
-    assert json.loads(capsys.readouterr().out)["accuracy"] == pytest.approx(100 * right.mean())
-    assert load_model(model, "cpu").calibration.least_confidence(0.9) < 1
-    assert cli.main(["adapt", model, images, f"--out={stored / 'new'}"]) == 0
-    assert load_model(stored / "new", "cpu").predict(images, abstain=0.9)["accepted"].any()
+    model, site = str(stored / "models" / "calibrated"), stored / "images" / "c"
+    expected, found = pd.read_csv(f"{model}.csv"), assess(load_model(model, "cpu"), site)
+    assert found.probabilities == pytest.approx(expected.filter(like="p_").to_numpy(), abs=5e-3)
+    assert found.seen.mean() > 0.7  # all but those that it was validated on
+    for file in site.glob("*/*"):  # new images of the same kind
+        Image.open(file).transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(file)
+    assert cli.main(["assess", model, str(site), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["labelled"] == len(expected)
+    assert cli.main(["adapt", model, str(site), f"--out={stored / 'new'}"]) == 0
+    assert load_model(stored / "new", "cpu").predict(site, abstain=0.9)["accepted"].any()
 
 
 @pytest.mark.parametrize("release", LATER)

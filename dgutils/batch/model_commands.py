@@ -38,7 +38,8 @@ def assess(options: Namespace) -> int:
     needed(model._examples, "assess")
     if options.out:
         with warnings.catch_warnings(action="ignore"):  # the page gives them
-            listed(model.class_names, options.path)  # refuse before a kernel starts
+            # Refuse before a kernel starts.
+            listed(model.class_names, options.path, None, model.card.get("group_column", ""))
         if not (summary := _reported(options)):
             return 1
     else:

@@ -14,6 +14,9 @@ PROGRESS_BAR = re.compile(
     r"|^Stage \d of \d, (features|comparing): "  # a rehearsal's
 )
 WARNING = re.compile(r"^\S.*?:\d+: (\w*Warning: .*)(?:\n  .*)?", re.MULTILINE)  # and its code
+ABSOLUTE = re.compile(
+    r"(?<![\w/:….])(/[^/\s]+)+(?=(/[^/\s]+){2})"
+)  # all but a path's last two parts
 NO_CONCERN = re.compile("IProgress not found|unauthenticated requests to the HF Hub")
 
 
@@ -28,9 +31,9 @@ def shown(text: str, stream: str) -> str:
 
 
 def without_local_paths(text: str) -> str:
-    """Without the folders in which the program and its user live."""
+    """Without the folders in which the program and its user live, or the start of any path."""
     text = ANSI.sub("", text)
     places = [sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), ROOT, Path.home()]
     for place in sorted(set(map(str, places)) - {"/"}, key=len, reverse=True):
         text = re.sub(rf"(?<![\w/]){re.escape(place)}(?=[/\\])", "…", text)
-    return text
+    return ABSOLUTE.sub("…", text)

@@ -9,31 +9,30 @@ from pathlib import Path
 
 from PIL import Image
 
-WORD = r"(masks?|seg|segmentations?|gt|ground[ _-]?truth|labels?|annotations?)"
-IN_A_NAME = re.compile(rf"^{WORD}[ ._-]|[ ._-]{WORD}([ _-]?\d)?$", re.IGNORECASE)
-IN_A_FOLDER = re.compile(rf"(^|[ ._-]){WORD}($|[ ._-])", re.IGNORECASE)
+MASK = r"(masks?|seg|segmentations?|gt|ground[ _-]?truth|labels?|lesion|annotations?)"
+IMAGE = r"(images?|img|orig|original|raw|rgb)"
+MARKED = re.compile(rf"^{MASK}[ ._-]|(?:[ ._-]|(?<=\d)|(?-i:(?=M))){MASK}([ _-]?\d)?$", re.I)
+PLAIN = re.compile(rf"^{IMAGE}[ ._-]|[ ._-]{IMAGE}$", re.I)
+IN_A_FOLDER = re.compile(rf"(^|[ ._-]){MASK}($|[ ._-])", re.I)
 MOST_COLOURS = 32
 
 
 def masks_among(files: Iterable[Path]) -> set[Path]:
-    """Each one is named after another image, and is marked as a mask or looks like one."""
+    """Each has few colours, and is named after an image beside it or in a plainer folder."""
     namesakes, found = defaultdict(list), set()
     for file in files:
-        namesakes[IN_A_NAME.sub("", file.stem)].append(file)
-    for stem, alike in namesakes.items():
-        if len(alike) == 1:
-            continue
+        namesakes[PLAIN.sub("", MARKED.sub("", file.stem))].append(file)
+    for alike in (alike for alike in namesakes.values() if len(alike) > 1):
         plain = defaultdict(list)
-        for file in (file for file in alike if file.stem == stem):
+        for file in (file for file in alike if not MARKED.search(file.stem)):
             plain[file.parent].append(file)
         fewest = min(map(_marks, plain), default=0)  # the data's own folder may have such a name
         unmarked = [each[0] for folder, each in plain.items() if _marks(folder) == fewest]
         for file in alike:
             beside = [other for other in plain.get(file.parent, ()) if other != file]
             originals = beside or (unmarked if _marks(file.parent) > fewest else [])
-            if (beside and file.stem != stem) or (
-                originals and _is_flat(file) and not all(map(_is_flat, originals))
-            ):
+            is_named = bool(beside and MARKED.search(file.stem))
+            if originals and _is_flat(file) and (is_named or not all(map(_is_flat, originals))):
                 found.add(file)
     return found
 
@@ -45,5 +44,9 @@ def _marks(folder: Path) -> int:
 
 def _is_flat(file: Path) -> bool:
     with suppress(Exception), Image.open(file) as image:  # decoding will name any fault
-        return image.format != "JPEG" and image.getcolors(MOST_COLOURS) is not None
+        if image.format != "JPEG":
+            return image.getcolors(MOST_COLOURS) is not None
+        image.draft("L", (256, 256))
+        counts = image.convert("L").histogram()  # JPEG smears black and white a little
+        return sum(counts[16:240]) < 0.05 * sum(counts)
     return False

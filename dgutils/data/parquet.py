@@ -27,8 +27,13 @@ def is_parquet(file: Path) -> bool:
     return file.suffix.lower() in (".parquet", ".pq")
 
 
-def read_parquet(file: Path, unpack: bool = True, layout: Layout | None = None) -> list[ImageEntry]:
-    """Without `unpack` the rows have names but no content, and come at once."""
+def read_parquet(
+    file: Path, unpack: bool = True, layout: Layout | None = None, labelled: bool = True
+) -> list[ImageEntry]:
+    """Without `unpack` the rows have names but no content, and come at once.
+
+    Unless it must be `labelled`, it needs no column but its images.
+    """
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -41,7 +46,9 @@ def read_parquet(file: Path, unpack: bool = True, layout: Layout | None = None) 
         wanted = ("image" if embedded else "path", *COLUMNS[1:])
         theirs = {name: layout.columns.get(name, name) for name in wanted}
         required = [column for column in theirs.values() if column != "group"]
-        places = find_columns(file, header, required, ["group"])
+        places = find_columns(
+            file, header, *((required, ["group"]) if labelled else (required[:1], COLUMNS[1:]))
+        )
         columns = {name: header[places[own]] for name, own in theirs.items() if own in places}
         images = columns.pop(wanted[0])
         cells = {
@@ -62,15 +69,16 @@ def read_parquet(file: Path, unpack: bool = True, layout: Layout | None = None) 
         raise UserError(f"{file} cannot be read as Parquet: {error}") from error
     rows, locate = [], Locator(file.parent)
     for index in range(table.metadata.num_rows):
-        found = {name: values[index] for name, values in cells.items()}
+        found = {"domain": "", "label": ""} | {name: each[index] for name, each in cells.items()}
         name, inside = names[index] if names else ("", True)
         origin = f"{file.name}, row {index + 1}: "
         image = folder / str(index) if inside else locate(name, origin)
         # Embedded images have bare names, which repeat from class to class.
-        path = f"{found['domain']}/{found['label']}/{name or index}" if inside else name and image
+        inner = "/".join(filter(None, [found["domain"], found["label"], name or str(index)]))
+        path = inner if inside else name and image
         rest = {name: values[index] for name, values in others.items()}
         rows.append(ImageEntry(path=str(path), content=image, origin=origin, others=rest, **found))
-    return check_filled(rows)
+    return check_filled(rows) if labelled else rows
 
 
 def _cells(table: Any, column: str, names: Sequence[str]) -> list[str]:

@@ -21,6 +21,14 @@ def checked(loss: Callable[..., Tensor]) -> Iterator[Callable[..., Tensor]]:
     """Yield the loss for one run, in a form that refuses what training would get wrong."""
     before, steps = loss_inputs.state(loss), 0
     layers: set[str] = set()
+    earlier: set[Tensor] = set()
+    functions = {loss, *(function for function, _ in before)}
+    for function in filter(inspect.isfunction, functions):
+        for value in loss_inputs.outside(function).values():
+            getattr(value, "cache_clear", tuple)()  # what a cache holds is hidden from `state`
+    # IRM differentiates by a scale of 1, which is not meant to be trained.
+    codes = (getattr(function, "__code__", None) for function in functions)
+    differentiates = any("grad" in code.co_names for code in codes if code)
 
     def step(network: nn.Module, *arguments: Any) -> Tensor:
         nonlocal steps
@@ -34,7 +42,14 @@ def checked(loss: Callable[..., Tensor]) -> Iterator[Callable[..., Tensor]]:
                 "MLDG, use torch.autograd.grad(..., create_graph=True) and "
                 "torch.func.functional_call."
             )
-        if network.state_dict().keys() - layers or _parameters(value) - set(network.parameters()):
+        strays = _leaves(value) - set(network.parameters())
+        strays = {
+            each for each in strays if not (differentiates and each.numel() == 1 and each == 1)
+        }
+        is_lost = strays & earlier or any(isinstance(each, nn.Parameter) for each in strays)
+        earlier.clear()
+        earlier.update(strays)
+        if is_lost or network.state_dict().keys() - layers:
             raise UserError(
                 "The loss uses a layer or a parameter that the network was not built with, so it "
                 "would never be trained or stored. To train it, put it in a subclass of Network "
@@ -55,8 +70,8 @@ def _gradients(network: nn.Module) -> set[tuple[Tensor, int]]:
     return {(p.grad, p.grad._version) for p in network.parameters() if p.grad is not None}
 
 
-def _parameters(value: Tensor) -> set[Tensor]:
-    """Those that the value's gradient would reach."""
+def _leaves(value: Tensor) -> set[Tensor]:
+    """The tensors that the value's gradient would reach."""
     seen: set[Any] = set()
     waiting = [getattr(value, "grad_fn", None)]
     while waiting:
@@ -64,7 +79,7 @@ def _parameters(value: Tensor) -> set[Tensor]:
             seen.add(node)
             waiting += [following for following, _ in node.next_functions]
     leaves = (getattr(node, "variable", None) for node in seen)
-    return {leaf for leaf in leaves if isinstance(leaf, nn.Parameter)}
+    return {leaf for leaf in leaves if leaf is not None}
 
 
 def _refuse_memory(loss: Callable[..., Tensor], before: dict[tuple[Any, str], str]) -> None:
@@ -87,8 +102,11 @@ def _only_writes(function: Any, name: str) -> bool:
     harmless: set[ast.AST] = set()
     for node in nodes:
         match node:
-            case ast.Expr(ast.Call(ast.Name("print")) as call):
-                harmless.update(ast.walk(call))
+            case (
+                ast.Expr(ast.Call(ast.Name("print")))
+                | ast.If(body=[ast.Expr(ast.Call(ast.Name("print")))], orelse=[])
+            ):
+                harmless.update(ast.walk(node))
             case ast.Expr(ast.Call(ast.Attribute() as written)) | ast.AugAssign(written):
                 harmless.add(_root(written))
             case ast.Assign(targets):

@@ -172,7 +172,7 @@ class Study:
             raise UserError(f"Export needs a rehearsal of {method} that leaves out its target.")
         check_replaceable(Path(folder).expanduser())
         run, spec, data = self.run(method, target), self._spec(method, target, None), self.data
-        record, held_out = run.record | {"run_id": run.id}, []
+        record, held_out = run.record | {"run_id": run.id, "group_column": data.group_column}, []
         if rehearsal:
             record |= verdict_on(spec, run, rehearsal)._asdict()
             record["held_out"] = rehearsal.described(method)

@@ -197,7 +197,7 @@ def _interval(right: np.ndarray, units: np.ndarray) -> list[float]:
 def assess(model: Model, images: Given, labels: Sequence[str] | None = None) -> Assessment:
     """Look at a site: a folder of class folders, a manifest, or any images with their `labels`."""
     needed(model._examples, "assessing or adapting")
-    found, truth = listed(model.class_names, images, labels)
+    found, truth = listed(model.class_names, images, labels, model.card.get("group_column", ""))
     kept: list[int] = []
     looks, signatures, start = [], [], 0
     with bar(desc="Looking", total=len(found), unit=" images", delay=3) as progress:
@@ -218,6 +218,8 @@ def assess(model: Model, images: Given, labels: Sequence[str] | None = None) -> 
     groups = [image.group for image in readable]
     seen = model._known.includes(marks, groups, model.card["run_id"])
     pairs = copies.near_pairs(marks)
+    if not len(model._known.signatures):  # an earlier release's model, which has only features
+        seen |= copies.has_copy(whole.contents, model._novelty.contents.numpy(), 0)
     if tells_copies(model._network.settings):
         altered = resembles(whole.contents, model._novelty.contents.numpy()) & ~seen
         seen |= altered | (altered.sum() > max(MOST_ALTERED_COPIES * (~seen).sum(), 2))
@@ -231,13 +233,16 @@ def assess(model: Model, images: Given, labels: Sequence[str] | None = None) -> 
 
 
 def listed(
-    class_names: Sequence[str], images: Given, labels: Sequence[str] | None = None
+    class_names: Sequence[str],
+    images: Given,
+    labels: Sequence[str] | None = None,
+    group_column: str = "",
 ) -> tuple[list[Input], np.ndarray]:
     """The images and their labels, before any is read."""
     numbers = {fold(name): at for at, name in enumerate(class_names)}
     root = Path(images).expanduser() if isinstance(images, str | Path) else None
     if root and is_manifest(root) and labels is None:
-        rows, column = with_groups(manifest_rows(root))
+        rows, column = with_groups(manifest_rows(root), group_column)
         for row in rows:
             if fold(row.label) not in (*numbers, "", *UNLABELLED):
                 raise UserError(f"{row.origin}{unknown('class', row.label, class_names)}")

@@ -72,8 +72,10 @@ class Calibration:
 
     def covers(self, site: Site) -> bool:
         """Whether the site is enough like these images for their thresholds to apply."""
-        if site.count < FEWEST_FOR_A_SITE:
-            return bool((site.distances <= self.limits).all())
+        if site.count < FEWEST_FOR_A_SITE:  # whose shift is rough, and for one image unknown
+            shift = site.position(self.centre)[0] if site.count > 1 else 0
+            is_near = (site.distances <= self.limits).all()
+            return bool(is_near and shift <= np.hypot(self.reach[0], site.noise))
         if self.kind != FAMILIAR:
             return bool((site.position(self.centre) <= self.reach).all())
         # Twice the usual share, since a few validation images set the scale only roughly.
@@ -125,6 +127,11 @@ class Calibration:
         # Easy domains can be right even when unsure. No answer may be ten times as risky as asked.
         return max(float(self.confidence[reached].min(initial=np.inf)), 1 - 10 * (1 - accuracy))
 
+    def contradicts(self, threshold: float, accuracy: float) -> bool:
+        """Whether these images fall short of the accuracy at another calibration's threshold."""
+        right = self.right[self.confidence >= threshold]
+        return bool(right.sum() < accuracy * len(right) - 1e-9)
+
     def _certified(self, accuracy: float) -> float:
         """Learn then Test (Angelopoulos and others, 2021), with exact binomial tests.
 
@@ -157,13 +164,13 @@ class Calibration:
 
 
 def check_share(accuracy: float) -> None:
-    if isinstance(accuracy, bool) or not 0 < accuracy <= 1:
-        raise UserError(f"abstain is a share above 0 and up to 1, such as 0.99, not {accuracy}.")
+    if isinstance(accuracy, bool) or not 0 < accuracy < 1:
+        raise UserError(f"abstain is a share between 0 and 1, such as 0.99, not {accuracy}.")
 
 
 def labels_to_certify(accuracy: float) -> float:
     """How many accepted images it takes, if none is wrong."""
-    return float(np.ceil(np.log(RISK) / np.log(accuracy))) if accuracy < 1 else np.inf
+    return float(np.ceil(np.log(RISK) / np.log(accuracy)))
 
 
 def newness(novelty: Any) -> Any:

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from dgutils.data import cache
 from dgutils.data.home import atomic_folder, locked, write_atomically
 from dgutils.errors import UserError
-from dgutils.model.calibration import FAMILIAR, Calibration
+from dgutils.model.calibration import CERTIFIED, FAMILIAR, Calibration
 from dgutils.model.memory import Examples, Known
 from dgutils.model.novelty import Novelty
 from dgutils.model.prediction import Model, needed
@@ -67,13 +67,22 @@ def save(model: Model, folder: Path) -> Path:
 
 
 def _is_another(folder: Path, weights: bytes, draft: Path) -> bool:
-    """Whether the folder holds what the draft does not: other weights, or labels of a site."""
+    """Whether the folder holds what the draft does not: other weights, or other tests of them."""
     if not ((folder / FILES[0]).is_file() and (folder / FILES[1]).is_file()):
         return False
-    has_labels = b'"certified":' in (folder / FILES[0]).read_bytes()
-    if has_labels and (folder / FILES[3]).read_bytes() != (draft / FILES[3]).read_bytes():
+    try:
+        old, new = (json.loads((place / FILES[0]).read_bytes()) for place in (folder, draft))
+        had = {
+            "held_out": old.get("held_out"),
+            CERTIFIED: old.get("calibrations", {}).get(CERTIFIED),
+        }
+    except (ValueError, AttributeError):  # it is damaged, and may yet be mended
         return True
-    return (folder / FILES[1]).read_bytes() != weights
+    has = {"held_out": new.get("held_out"), CERTIFIED: new["calibrations"].get(CERTIFIED)}
+    return (
+        any(had[key] not in (None, has[key]) for key in had)
+        or (folder / FILES[1]).read_bytes() != weights
+    )
 
 
 def _keep_a_copy(folder: Path) -> None:

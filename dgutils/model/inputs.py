@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from dgutils.data import forms, manifests, parquet
+from dgutils.data import manifests, parquet
 from dgutils.data.deep_images import Changes, from_bands
 from dgutils.data.entries import ImageEntry
 from dgutils.data.folders import walk
@@ -58,9 +58,13 @@ def is_manifest(path: Path) -> bool:
 
 
 def manifest_rows(file: Path) -> list[ImageEntry]:
-    """Any manifest that deploy takes. A CSV needs only its column of paths."""
-    is_table = file.suffix.lower() in manifests.TABLES
-    rows = manifests.read_entries(file, ["path"]) if is_table else forms.read(str(file), True)[0]
+    """Any manifest that deploy takes. A table needs only its column of images."""
+    if parquet.is_parquet(file):
+        rows = parquet.read_parquet(file, labelled=False)
+    elif manifests.is_split_list(file):
+        rows = manifests.read_split_lists([file])
+    else:
+        rows = manifests.read_entries(file, ["path"])
     if not rows:
         raise UserError(f"{file} lists no images.")
     for row in (row for row in rows if not row.path):

@@ -24,7 +24,7 @@ from dgutils.model import thumbnails
 from dgutils.model.calibration import check_share
 from dgutils.model.files import FILES
 from dgutils.model.novelty import appearance
-from dgutils.model.prediction import Model, Threshold
+from dgutils.model.prediction import Model, Threshold, needed
 from dgutils.model.stored_network import serialised
 from dgutils.network import linear
 
@@ -90,6 +90,7 @@ def export_onnx(
     threshold = None
     if abstain is not None:
         check_share(abstain)
+        needed(model._examples, "abstain")
         if (threshold := model.threshold(abstain)).is_certified and int8:
             raise UserError("--int8 changes the answers that were certified. Export without it.")
         about |= {"abstain": abstain, "certified": json.dumps(threshold.is_certified)}

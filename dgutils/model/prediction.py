@@ -114,27 +114,38 @@ class Model:
     def threshold(self, accuracy: float, site: Site | None = None) -> Threshold:
         """For `abstain` at a site. With none, it is the one for the site that it was made for."""
         covering = self._covering(site)
-        found = [(each.least_confidence(accuracy), each) for each in covering]
-        reached = [(each.kind != CERTIFIED, least) for least, each in found if least <= 1]
+        sampled = [each for each in covering if each.kind == CERTIFIED]
+        found = [
+            (each.kind != CERTIFIED, each.least_confidence(accuracy), each) for each in covering
+        ]
+        # The site's own labels overrule whatever was learnt elsewhere.
+        found = [
+            (is_uncertified, least, each)
+            for is_uncertified, least, each in found
+            if least <= 1 and not any(sample.contradicts(least, accuracy) for sample in sampled)
+        ]
         advice = (
             f"To certify one, label at least {labels_to_certify(accuracy):,.0f} images of this "
             "site, drawn at random, and run dgutils certify."
         )
-        if not reached:
+        if not found:
             cause = f"no threshold reached {100 * accuracy:g}% on images like these"
             cause = cause if covering else self._why_uncovered()
-            return Threshold(np.inf, np.zeros(2), False, f"Nothing is accepted: {cause}. {advice}")
-        least, basis = next(
-            pair for pair in found if (pair[1].kind != CERTIFIED, pair[0]) == min(reached)
-        )
+            text = f"Nothing is accepted: {cause}." + ("" if sampled else f" {advice}")
+            return Threshold(np.inf, np.zeros(2), False, text)
+        _, least, basis = min(found, key=lambda each: each[:2])
         if basis.kind == CERTIFIED:
             text = (
                 f"The threshold is certified, with 95% confidence, for the site of the "
                 f"{len(basis.right):,} labelled images that dgutils certify was given."
             )
-        else:
-            text = f"The threshold is not certified: it rests on {BASES[basis.kind]}. {advice}"
-        return Threshold(least, basis.limits, basis.kind == CERTIFIED, text)
+            return Threshold(least, basis.limits, True, text)
+        limits = basis.limits
+        if basis.kind == HELD_OUT and (not site or site.count < FEWEST_FOR_A_SITE):
+            # Alone, a new site's image cannot be told from a foreign one.
+            limits = np.minimum(limits, self._novelty.limits)
+        text = f"The threshold is not certified: it rests on {BASES[basis.kind]}. {advice}"
+        return Threshold(least, limits, False, text)
 
     def _covering(self, site: Site | None) -> list[Calibration]:
         """The calibrations that speak for a site."""

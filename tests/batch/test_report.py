@@ -9,7 +9,7 @@ import pytest
 from IPython.display import Code
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from dgutils.batch import report
+from dgutils.batch import printed, report
 from dgutils.batch.exports import Exports
 from dgutils.batch.files import PageBatch, read_batch
 from dgutils.batch.jobs import Job
@@ -268,3 +268,8 @@ def test_other_metrics_appear_when_accuracy_flatters(index):
     words = index([run("erm", "<i>", 0, 97, balanced_accuracy=50, auc=55)])
     assert re.search("Accuracy.*97.0.*Balanced accuracy.*50.0.*AUC.*55.0", words)
     assert "Method &lt;i&gt; Seeds" in words
+
+
+def test_a_warning_does_not_say_where_any_file_lies():
+    text = "Cannot read /mnt/clinic/dog/x.jpg: see https://example.org/a/b/c, and a/b/c/d."
+    assert printed.shown(text, "stderr") == text.replace("/mnt/clinic", "…")

@@ -30,13 +30,17 @@ def by_threes(row):
     ("name", "cell"),
     [
         *((name, by_threes) for name in ("patient_id", "Patient ID", "MRN", "CowID", "tile")),
-        ("mouse", lambda row: f"m{row % 16}"),  # each has both labels
-        ("slide", lambda row: row // 12),
+        ("mouse", lambda row: f"m{row % 24 // 2}"),  # each has both labels, at one site
+        ("scaffold_id", lambda row: row % 24 // 2),
+        *((name, lambda row: row % 5) for name in ("slide", "PatientGUID", "anon_patient")),
+        ("patient_id", int),
     ],
 )
 def test_a_column_that_says_what_images_share_is_the_group(tmp_path, name, cell):
     others = {"patient_age": lambda row: row % 11, "sex": lambda row: "mf"[row % 2]}
     others |= {"image_id": int, "camera_id": lambda row: row % 3, "fold": lambda row: row // 4}
+    others |= {"slice_number": lambda row: row % 8, "iso": lambda row: f"ISO{row % 9}"}
+    others |= {"study": lambda row: row % 24 // 12, "breed": lambda row: row // 2}
     file = listed(tmp_path, **{name: cell}, **others)
     pyarrow.parquet.write_table(pyarrow.csv.read_csv(file), tmp_path / "list.parquet")
     found = [load_domains(source, 16) for source in (file, tmp_path / "list.parquet")]
@@ -108,14 +112,21 @@ def test_folders_that_no_two_domains_share_are_not_classes(tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["{d}/{c}/{n}_mask.png", "{d}/{c}/{n}.bmp", "{d}/{c}/masks/{n}.png", "{d}/{c}_gt/{n}.png"],
+    [
+        "{d}/{c}/{n}_mask.jpg",
+        "{d}/{c}/mask_{n}.png",
+        "{d}/{c}/{n}Mask.png",
+        "{d}/{c}/{n}.bmp",
+        "{d}/{c}/masks/{n}.png",
+        "{d}/{c}_gt/{n}.png",
+    ],
 )
 def test_masks_are_left_out_and_accounted_for(tmp_path, name):
     expected = load_domains(draw(tmp_path, "ab", each=2), 16)
     for file in list(tmp_path.glob("*/*/*.png")):
         mask = tmp_path / name.format(d=file.parts[-3], c=file.parts[-2], n=file.stem)
         mask.parent.mkdir(exist_ok=True)
-        Image.fromarray(np.eye(32, dtype=bool)).save(mask)
+        Image.fromarray(np.tile(np.arange(32) < 16, (32, 1))).save(mask)
     found = load_domains(tmp_path, 16)
     assert found.fingerprint == expected.fingerprint and len(audit(found).ignored) in (6, 12)
 
@@ -123,8 +134,10 @@ def test_masks_are_left_out_and_accounted_for(tmp_path, name):
 def test_a_manifest_that_lists_masks_is_refused_and_a_class_may_be_called_mask(tmp_path):
     assert len(load_domains(draw(tmp_path / "faces", "ab", ["face", "face_mask"], 2)).paths) == 8
     file = listed(tmp_path)
-    Image.new("1", (8, 8)).save(tmp_path / "0_mask.png")
     file.write_text(file.read_text() + "\n0_mask.png,rust,n")
+    scene(np.random.default_rng(1)).save(tmp_path / "0_mask.png")  # a photograph, of a mask
+    assert len(load_domains(file, 16).paths) == 49
+    Image.new("1", (8, 8)).save(tmp_path / "0_mask.png")
     with pytest.raises(UserError, match="masks as images, such as 0_mask.png"):
         load_domains(file, 16)
 

@@ -1,5 +1,7 @@
 """A user's loss is refused wherever its run would be scored and yet be wrong."""
 
+from functools import cache
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,7 +12,7 @@ from dgutils import UserError, methods
 from dgutils.methods.gnndm import similarity_loss
 from dgutils.methods.method import cross_entropy
 
-BANK, CRITIC = [], nn.Linear(128, 1)
+BANK, CRITIC, SCALE = [], nn.Linear(128, 1), torch.ones(1, requires_grad=True)
 
 
 def replay(network, batch, settings):
@@ -48,6 +50,10 @@ def own_layer(network, batch, settings):
     return cross_entropy(network, batch, settings) + CRITIC(network.features(batch.images)).mean()
 
 
+def own_tensor(network, batch, settings):
+    return F.cross_entropy(network(batch.images) / SCALE, batch.labels)
+
+
 def added_layer(network, batch, settings):
     network.critic = getattr(network, "critic", nn.Linear(128, 1))
     return network.critic(network.features(batch.images)).square().mean()
@@ -63,6 +69,7 @@ def added_layer(network, batch, settings):
         (own_backward, "wrote gradients itself.*autograd.grad"),
         (late_gradients, "wrote gradients itself"),
         (own_layer, "never be trained.*subclass of Network"),
+        (own_tensor, "never be trained"),
         (added_layer, "never be trained"),
     ],
 )
@@ -102,6 +109,23 @@ def test_an_inner_step_and_a_fixed_layer_train_as_the_messages_advise(pictures):
     methods.register("mldg", mldg)
     ours, plain = (small(pictures).run(name, "c").network() for name in ("mldg", "erm"))
     assert not same_weights(ours, plain)
+
+
+def test_a_cache_starts_empty_and_a_dummy_scale_and_a_printed_log_are_allowed(pictures):
+    bank, log = cache(list), []
+
+    def irm(network, batch, settings):
+        bank().append(batch.progress)
+        log.append(batch.progress)
+        if len(log) % 100 == 0:
+            print(log[-1])
+        scale = nn.Parameter(torch.ones(()))
+        risk = F.cross_entropy(network(batch.images) * scale, batch.labels)
+        return risk + torch.autograd.grad(risk, [scale], create_graph=True)[0] ** 2
+
+    methods.register("mine", irm)
+    small(pictures).compare(["mine"])
+    assert (len(bank()), len(log)) == (14, 3 * 14)
 
 
 def test_a_loss_for_ddmn_reaches_gnndm(pictures):

@@ -63,7 +63,7 @@ def test_equal_confidences_are_accepted_together_or_not_at_all():
     assert by_hand([1, 0], [0] * 2, [0.9, 0.9]).least_confidence(0.6) == np.inf
 
 
-@pytest.mark.parametrize("accuracy", [0, 99, -1, float("nan"), True])
+@pytest.mark.parametrize("accuracy", [0, 1, 99, -1, float("nan"), True])
 def test_an_accuracy_is_a_share(calibration, accuracy):
     with pytest.raises(UserError, match="such as 0.99"):
         calibration.least_confidence(accuracy)

@@ -162,6 +162,14 @@ def test_export_replaces_only_a_model(pictures, tmp_path):
         study.export("erm", tmp_path)
 
 
+def test_a_model_that_was_rehearsed_is_not_lost_to_one_that_was_not(pictures, tmp_path):
+    study = small(pictures)
+    for rehearsal in (None, study.rehearse(), study.rehearse(), None):
+        study.export("erm", tmp_path / "model", rehearsal=rehearsal)
+    [copy] = tmp_path.glob("model-earlier-*")
+    assert load_model(copy).card["verdict"]
+
+
 def test_export_leaves_hidden_files_and_other_tools_models_alone(pictures, tmp_path, monkeypatch):
     (tmp_path / ".git").mkdir()
     (tmp_path / ".git" / "HEAD").write_text("mine")

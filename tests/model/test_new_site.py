@@ -7,13 +7,14 @@ import warnings
 from itertools import cycle, islice
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from samples import draw, scene, small
 
 from dgutils import UserError, load_model
 from dgutils.cli import main
-from dgutils.model import adapt, adaptation, assess
+from dgutils.model import adapt, adaptation, assess, certify
 from dgutils.model.adaptation import with_prototypes, with_statistics
 from dgutils.model.assessment import listed
 
@@ -101,6 +102,9 @@ def test_a_manifest_is_read_and_a_patient_of_the_training_set_is_left_out(pictur
     assert (found.seen.sum(), len(set(found.units)), found.summary()["labelled"]) == (6, 6, 12)
     assert found.summary()["accuracy_interval"][0] < 55  # of four patients, not of twelve images
     assert list(model.predict(new)["path"]) == found.paths
+    assert assess(model, manifest("one.csv", sorted(site.glob("*/0.png")), 0)).seen.all()
+    pd.read_csv(new)[["path"]].to_parquet(tmp_path / "new.parquet")
+    assert list(model.predict(tmp_path / "new.parquet")["path"]) == found.paths
     assert main(["adapt", str(tmp_path / "model"), str(new), f"--out={tmp_path / 'new'}"]) == 0
     assert b"P1" not in (tmp_path / "model" / "model.json").read_bytes()
 
@@ -119,6 +123,13 @@ def test_adapt_says_when_it_made_things_worse_and_predict_repeats_it(folder, sit
     worse = adapt(assess(load_model(folder), site))
     with pytest.warns(UserWarning, match="'do not ship'.*100% before.*made it worse"):
         worse.predict(site)
+
+
+def test_a_sites_own_labels_overrule_the_held_out_domains(folder, tmp_path):
+    files = sorted(draw(tmp_path, "s", each=20, seed=6).glob("*/*/*"))
+    model, labels = load_model(folder), [CLASSES[at % 3] for at in range(60)]
+    assert model.predict(files, abstain=0.9)["accepted"].any()
+    assert not certify(assess(model, files, labels)).predict(files, abstain=0.9)["accepted"].any()
 
 
 def test_a_certificate_opens_its_own_site_and_no_other(folder, tmp_path, capsys):
