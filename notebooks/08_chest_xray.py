@@ -303,7 +303,8 @@ first, *others = [*leads, reach]
 say(
     "In a rehearsal on digits," if rehearsing else f"On {study.data.name},",
     first,
-    "That interval covers the test images, and not the luck of the seed." * bool(leads),
+    "That interval covers the test images, and not the luck of the seed."
+    * bool(leads and len(study.seeds) == 1),
 )
 for sentence in others:
     say("Altogether," * (sentence == reach), sentence)
