@@ -341,7 +341,8 @@ else:
 #
 # Confidence is not enough, because a model can be sure of something that it has never seen. So
 # `--abstain` also declines the tenth of these images that lie furthest from the training images,
-# and everything at a site that lies further away than any held-out domain did.
+# and everything at a site that lies further away than any held-out domain did. The figure and the
+# table count confidence alone, so the coverage that you get is up to ten points lower.
 
 # %%
 ranked = pd.DataFrame(

@@ -443,7 +443,7 @@ steps = {
     f"{after} less {before}": claims.judge(plain[longest], after, before)
     for before, after in pairwise(climb)
 }
-steps = pd.DataFrame(steps).T[["Lead", "Verdict", "Means", "Targets", "Seeds"]]
+steps = pd.DataFrame(steps).T[["Lead", "Means", "Targets", "Seeds"]]
 table(steps.map(str).rename_axis(f"At {longest}").reset_index())
 on_sources = plain[longest].groupby("method")["val_score"].mean()
 say(

@@ -25,7 +25,7 @@ def assessed(model: Model, images: Images) -> Assessment:
     """As `assess` would give it, but from the cached features. Each image stands by itself."""
     looks, each = model._looks(*building.described(model._network, images)), np.arange(len(images))
     unseen, names = np.zeros(len(images), bool), [None] * len(images)
-    return Assessment(model, images.labels, unseen, each, 0, each, each[:, None], names, looks)  # type: ignore[arg-type]
+    return Assessment(model, images.labels, unseen, each, 0, each[:, None], names, looks)  # type: ignore[arg-type]
 
 
 def accepted(site: Assessment, accuracy: float, as_a_site: bool = True) -> np.ndarray:

@@ -27,7 +27,7 @@ RELEASED = Path(__file__).parent / "released"
 FIRST, *LATER = sorted(path.stem for path in RELEASED.glob("*.json"))
 # Changed since. No page of a release showed these, or the arguments that they have lost.
 CHANGED = re.compile(
-    r"borrowed_interval|paired_bootstrap|auc_interval|Rehearsal.calibration"
+    r"borrowed_interval|paired_bootstrap|auc_interval|Rehearsal.calibration|Calibration.fitted"
     r"|(Rehearsal|Assessment|Model).__init__"
 )
 

@@ -145,12 +145,10 @@ class RunSpec:
         """Empty unless a limit, near-copies or shared groups change which images are used."""
         data, limit = self.data, self.settings.image_limit
         is_limited = limit and np.bincount(data.domains).max() > limit
-        if not (is_limited or data.near_copies.size or data.groups is not None):
+        hides_groups = data.groups is not None and self.sources.hidden.size
+        if not (is_limited or data.near_copies.size or hides_groups):
             return ""
-        sources = self.sources
-        if not (is_limited or data.near_copies.size or sources.hidden.size):
-            return ""
-        parts = sources.train.rows, sources.validation.rows, sources.unscored
+        parts = self.sources.train.rows, self.sources.validation.rows, self.sources.unscored
         return short_hash([rows.tolist() for rows in parts])
 
     @property

@@ -87,7 +87,7 @@ def _tested(new: Model, site: Assessment) -> Model:
 def _refitted(site: Assessment) -> Model:
     model, labelled = site.model, np.flatnonzero(site.labels != NO_LABEL)
     # A copy would count its picture twice.
-    pictures = np.c_[site._pictures[labelled], site.labels[labelled]]
+    pictures = np.c_[site._signatures[labelled], site.labels[labelled]]
     labelled = labelled[np.sort(np.unique(pictures, axis=0, return_index=True)[1])]
     old = needed(model._examples, "adapt")
     examples = Examples(

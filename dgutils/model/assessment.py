@@ -45,7 +45,6 @@ class Assessment:
     seen: np.ndarray = field(repr=False)  # whether the model has met it, a copy or its group
     units: np.ndarray = field(repr=False)  # a number that it shares with its group and its copies
     unreadable: int
-    _pictures: np.ndarray = field(repr=False)  # a number that it shares with its copies
     _signatures: np.ndarray = field(repr=False)
     _images: list[Input] = field(repr=False)
     _looks: Looks = field(repr=False)
@@ -77,7 +76,7 @@ class Assessment:
     def take(self, rows: np.ndarray) -> "Assessment":
         """The same for only these rows."""
         rows = np.arange(len(self.labels))[rows]
-        arrays = ("labels", "seen", "units", "_pictures", "_signatures")
+        arrays = ("labels", "seen", "units", "_signatures")
         taken: Any = {name: getattr(self, name)[rows] for name in arrays}
         images, looks = [self._images[row] for row in rows], self._looks.take(rows)
         return replace(self, unreadable=0, _images=images, _looks=looks, **taken)
@@ -227,9 +226,8 @@ def assess(model: Model, images: Given, labels: Sequence[str] | None = None) -> 
         pairs = np.hstack([pairs, copies.near_pairs(centred, SAME_FEATURES)])
     numbered = np.array(number(groups)[1]) if groups[0] else None
     units = copies.joined(len(kept), pairs, numbered)
-    pictures = np.unique(marks, axis=0, return_inverse=True)[1]
     unreadable = len(found) - len(kept)
-    return Assessment(model, truth[kept], seen, units, unreadable, pictures, marks, readable, whole)
+    return Assessment(model, truth[kept], seen, units, unreadable, marks, readable, whole)
 
 
 def listed(

@@ -43,12 +43,6 @@ class Calibration:
     reach: np.ndarray = field(default_factory=lambda: np.full(3, np.inf))
 
     @classmethod
-    def fitted(cls, probabilities: np.ndarray, labels: np.ndarray, domains: np.ndarray) -> Self:
-        """With one temperature, fitted to `probabilities` of images that were not trained on."""
-        temperature = fit_temperature(probabilities, labels, domains)
-        return cls.of(tempered(probabilities, temperature), labels, domains, temperature)
-
-    @classmethod
     def of(
         cls,
         probabilities: np.ndarray,

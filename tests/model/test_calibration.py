@@ -7,7 +7,13 @@ import pytest
 from scipy.special import softmax
 
 from dgutils import UserError
-from dgutils.model.calibration import CERTIFIED, Calibration, labels_to_certify, tempered
+from dgutils.model.calibration import (
+    CERTIFIED,
+    Calibration,
+    fit_temperature,
+    labels_to_certify,
+    tempered,
+)
 
 
 def answers(count, spread, seed=0):
@@ -17,12 +23,15 @@ def answers(count, spread, seed=0):
     return softmax(2 * logits, axis=1), (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
 
 
+def fitted(probabilities, labels, domains):
+    temperature = fit_temperature(probabilities, labels, domains)
+    return Calibration.of(tempered(probabilities, temperature), labels, domains, temperature)
+
+
 @pytest.fixture(scope="module")
 def calibration():
     parts = [answers(3000, spread, seed) for seed, spread in enumerate((4, 6, 8))]
-    return Calibration.fitted(
-        *map(np.concatenate, zip(*parts, strict=True)), np.repeat([0, 2, 3], 3000)
-    )
+    return fitted(*map(np.concatenate, zip(*parts, strict=True)), np.repeat([0, 2, 3], 3000))
 
 
 def by_hand(right, domains, confidence=None, copies=20):
@@ -126,5 +135,5 @@ def test_the_range_of_a_coin_flip_holds_a_half():
 def test_no_mistake_and_no_success_both_calibrate():
     probabilities, domains = answers(60, 3)[0], np.arange(60) % 2
     for labels, expected in ((probabilities.argmax(1), 100), (probabilities.argmin(1), 0)):
-        found = Calibration.fitted(probabilities, labels, domains)
+        found = fitted(probabilities, labels, domains)
         assert found.estimate(found.confidence)[0] == expected
